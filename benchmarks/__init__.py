@@ -1,0 +1,1 @@
+"""Benchmarks of jaxrobust against its peers. Run ``python -m benchmarks --help``."""

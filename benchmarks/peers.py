@@ -1,0 +1,150 @@
+"""How each peer is run: its variants, and its tolerances from loose to tight.
+
+A peer is handed its preferred memory order, and skips standardising and the intercept.
+"""
+
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.judge import MCP_GAMMA, SCAD_A
+from benchmarks.problems import Problem
+
+Timed = tuple[np.ndarray, list[float]]
+
+
+def repeat(solve: Callable[[], Any], seconds: float) -> tuple[Any, list[float]]:
+    """Call ``solve`` at least once and until ``seconds`` have passed, timing each call."""
+    times: list[float] = []
+    while not times or sum(times) < seconds:
+        start = time.perf_counter()
+        result = solve()
+        times.append(time.perf_counter() - start)
+    return result, times
+
+
+def glmnet(problem: Problem, penalty: str, variant: str, tol: float, seconds: float) -> Timed:
+    n, p = problem.X.shape
+    with tempfile.TemporaryDirectory() as folder:
+        for name, values in zip(problem._fields, problem, strict=True):
+            values.T.tofile(Path(folder, name))
+        arguments = [Path(__file__).with_name("glmnet.R"), folder, n, p, variant, tol, seconds]
+        output = subprocess.check_output(["Rscript", *map(str, arguments)], text=True)
+        coef = np.fromfile(Path(folder, "coef")).reshape(-1, p)
+    return coef, [float(word) for word in output.split()]
+
+
+def adelie(problem: Problem, penalty: str, variant: str, tol: float, seconds: float) -> Timed:
+    import adelie as ad
+
+    X, y, lams = problem
+    options = dict(lmda_path=lams, tol=tol, max_iters=10**9, early_exit=False, progress_bar=False)
+
+    def solve() -> np.ndarray:
+        if variant == "covariance":
+            gram = (X.T @ X / len(y)).T
+            state = ad.solver.gaussian_cov(gram, X.T @ y / len(y), rdev_tol=0, **options)
+        else:
+            threads = 2 if variant == "two threads" else 1
+            state = ad.grpnet(X, ad.glm.gaussian(y), intercept=False, n_threads=threads, **options)
+        if "TimeoutError" in state.error:  # adelie catches the worker's alarm.
+            raise TimeoutError
+        return state.betas
+
+    coef, times = repeat(solve, seconds)
+    return coef.toarray(), times
+
+
+def sklearn(problem: Problem, penalty: str, variant: str, tol: float, seconds: float) -> Timed:
+    from sklearn.linear_model import lasso_path
+
+    X, y, lams = problem
+    options = dict(precompute=variant == "covariance", tol=tol, max_iter=10**8, copy_X=False)
+    return repeat(lambda: lasso_path(X, y, alphas=lams, **options)[1].T, seconds)
+
+
+def lars(problem: Problem, penalty: str, variant: str, tol: float, seconds: float) -> Timed:
+    from scipy.interpolate import interp1d
+    from sklearn.linear_model import lars_path
+
+    # LARS has absolute tolerances, which a larger response puts out of reach.
+    scale = 1e4 / problem.lams[0]
+    X, y, lams = problem.X, scale * problem.y, scale * problem.lams
+    gram = "auto" if variant == "covariance" else None
+
+    def solve() -> np.ndarray:
+        knots, _, coef = lars_path(
+            X, y, Gram=gram, method="lasso", alpha_min=lams[-1], max_iter=10**5
+        )
+        coef[np.abs(coef) < 1e-8] = 0  # A dropped column is left at rounding error, not at zero.
+        return interp1d(knots, coef)(np.clip(lams, knots.min(), knots.max())).T / scale
+
+    return repeat(solve, seconds)
+
+
+def celer(problem: Problem, penalty: str, variant: str, tol: float, seconds: float) -> Timed:
+    from celer import celer_path
+
+    X, y, lams = problem
+    options = dict(alphas=lams, tol=tol, prune=variant == "pruned", max_iter=1000)
+    return repeat(lambda: celer_path(X, y, "lasso", **options)[1].T, seconds)
+
+
+def skglm(problem: Problem, penalty: str, variant: str, tol: float, seconds: float) -> Timed:
+    from skglm import datafits, penalties, solvers
+    from skglm.utils.jit_compilation import compiled_clone
+
+    X, y, lams = problem
+    shapes = {
+        "lasso": lambda: penalties.L1(lams[0]),
+        "mcp": lambda: penalties.MCPenalty(lams[0], MCP_GAMMA),
+        "scad": lambda: penalties.SCAD(lams[0], SCAD_A),
+    }
+    shape, loss = compiled_clone(shapes[penalty]()), compiled_clone(datafits.Quadratic())
+    loss.initialize(X, y)
+    # skglm stops on the residual of our certificate, so each strength gets its own tolerance.
+    tolerances = tol * np.minimum(1e-5 * lams[0], 1e-3 * lams)
+
+    def solve() -> np.ndarray:
+        coef = np.zeros((len(lams), X.shape[1]))
+        current, fitted = coef[0].copy(), np.zeros_like(y)
+        for index, (lam, tolerance) in enumerate(zip(lams, tolerances, strict=True)):
+            shape.alpha = lam
+            if variant == "covariance":
+                solver = solvers.GramCD(10**7, tol=tolerance, fit_intercept=False)
+                current = solver._solve(X, y, None, shape, current)[0]
+            else:
+                size = max(10, np.count_nonzero(current))
+                solver = solvers.AndersonCD(1000, p0=size, tol=tolerance, fit_intercept=False)
+                current = solver._solve(X, y, loss, shape, current, fitted)[0]
+            coef[index] = current
+        return coef
+
+    return repeat(solve, seconds)
+
+
+class Peer(NamedTuple):
+    """A solver to compare with. The ``covariance`` variant forms XᵀX, so wide data skips it."""
+
+    run: Callable[[Problem, str, str, float, float], Timed]
+    variants: Sequence[str]
+    tolerances: Sequence[float]
+
+
+def _decades(loosest: int, tightest: int) -> list[float]:
+    return [10.0**-power for power in range(loosest, tightest + 1)]
+
+
+PEERS = {
+    "glmnet": Peer(glmnet, ["covariance", "naive"], _decades(7, 20)),
+    "adelie": Peer(adelie, ["covariance", "one thread", "two threads"], _decades(7, 20)),
+    "sklearn": Peer(sklearn, ["covariance", "naive"], _decades(3, 12)),
+    "lars": Peer(lars, ["covariance", "naive"], [0.0]),
+    "celer": Peer(celer, ["pruned", "unpruned"], _decades(3, 14)),
+    "skglm": Peer(skglm, ["covariance", "working sets"], [0.999, 0.5, 0.1]),
+}

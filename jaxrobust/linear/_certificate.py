@@ -1,0 +1,81 @@
+"""The test that a point must pass to count as converged."""
+
+import enum
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrobust.linear._loss import matmul
+from jaxrobust.linear._reduce import reduce_together
+from jaxrobust.penalties import Penalty
+
+# Where the penalty has a threshold, the residual is also held to this multiple of tol times it.
+_THRESHOLD_MULTIPLE = 100
+# Rounding errors in a gradient are taken to reach this many units in the last place.
+_ROUNDING_UNITS = 4
+
+
+class Status(enum.IntEnum):
+    """How the solver left a point."""
+
+    CONVERGED = 0
+    """The residual is within the tolerance."""
+    NOT_CONVERGED = 1
+    """The solver ran out of iterations, or of precision."""
+    INVALID = 2
+    """A kernel was traced with NaN, ∞ or a negative strength. The coefficients are NaN."""
+
+
+class Criterion(NamedTuple):
+    """The tolerance, and the sizes that it is relative to."""
+
+    tol: Array
+    null_gradient: Array
+    response_scale: Array
+
+    def tolerance(self, penalty: Penalty, lam: Array, coef: Array, diagonal: Array) -> Array:
+        """Give the largest violation that each column may have at the strength ``lam``."""
+        threshold = penalty.slope(jnp.zeros_like(lam), lam)
+        scale = jnp.where(threshold > 0, _THRESHOLD_MULTIPLE * threshold, jnp.inf)
+        fit_scale = self.response_scale + jnp.sqrt(matmul(diagonal, coef**2))
+        floor = _ROUNDING_UNITS * jnp.finfo(coef.dtype).eps * fit_scale * jnp.sqrt(diagonal)
+        return jnp.maximum(self.tol * jnp.minimum(self.null_gradient, scale), floor)
+
+
+def least_subgradient(coef: Array, gradient: Array, slope: Array) -> Array:
+    """Give the objective's subgradient of least size, from the penalty's slope at ``|coef|``."""
+    at_zero = gradient - jnp.clip(gradient, -slope, slope)
+    return jnp.where(coef == 0, at_zero, gradient + jnp.where(coef < 0, -slope, slope))
+
+
+def coordinate_moves(
+    penalty: Penalty, lams: Array, coef: Array, gradient: Array, diagonal: Array
+) -> Array:
+    """Give the best change of each coefficient, were the others held still."""
+    return penalty.prox(coef - gradient / diagonal, lams, 1 / diagonal) - coef
+
+
+def violations(
+    penalty: Penalty, lams: Array, coef: Array, gradient: Array, diagonal: Array
+) -> Array:
+    """Give each column's distance from stationarity; ``lams`` holds a strength per column."""
+    if penalty.singular:
+        return diagonal * jnp.abs(coordinate_moves(penalty, lams, coef, gradient, diagonal))
+    return jnp.abs(least_subgradient(coef, gradient, penalty.slope(jnp.abs(coef), lams)))
+
+
+def certify(
+    penalty: Penalty,
+    criterion: Criterion,
+    factors: Array,
+    diagonal: Array,
+    lam: Array,
+    coef: Array,
+    gradient: Array,
+) -> tuple[Array, Array]:
+    """Give one point's residual, and whether it has converged."""
+    violation = violations(penalty, lam * factors, coef, gradient, diagonal)
+    tolerance = criterion.tolerance(penalty, lam, coef, diagonal)
+    residual, excess = reduce_together(maxima=[violation, violation - tolerance])
+    return residual, excess <= 0

@@ -1,0 +1,247 @@
+"""What every penalty shares: pytree handling, derivatives, and defaults built on `profile`."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrobust._checks import is_traced, require, require_nonnegative
+from jaxrobust.penalties._search import search_prox
+
+PyTree = Any
+# A number, an array of numbers (a grid), or a tracer.
+Parameter = Any
+
+
+@dataclass_transform(frozen_default=True)
+@dataclasses.dataclass(frozen=True)
+class Penalty:
+    """A function of each coefficient's size that is zero at zero and never decreases.
+
+    A subclass defines `profile`, and declares its shape parameters as annotated fields. It
+    becomes a frozen dataclass and a pytree whose leaves are those parameters. Its derivatives,
+    proximal map and default grid follow from `profile`; override them to use closed forms.
+
+    >>> import jax.numpy as jnp
+    >>> class Log(Penalty):
+    ...     scale: float = 1.0
+    ...     def profile(self, size, lam):
+    ...         return lam * self.scale * jnp.log1p(size / self.scale)
+    >>> print(Log().prox(jnp.array([0.5, 2.5]), lam=1.0).round(3))
+    [0.    2.186]
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+        names = [field.name for field in dataclasses.fields(cls)]
+
+        def flatten(penalty: Penalty) -> tuple[list[Any], None]:
+            return [(jax.tree_util.GetAttrKey(n), getattr(penalty, n)) for n in names], None
+
+        def unflatten(_: None, leaves: Any) -> Penalty:
+            # JAX puts placeholders in the leaves, so the constructor's checks must not run.
+            penalty = object.__new__(cls)
+            vars(penalty).update(zip(names, leaves, strict=True))
+            return penalty
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not (value is None or isinstance(value, Penalty) or is_traced(value)):
+                try:
+                    numbers = np.array(value, dtype=float)
+                except (TypeError, ValueError):
+                    raise TypeError(f"{name} must be a number or numbers, not {value!r}.") from None
+                vars(self)[name] = numbers if numbers.ndim else float(numbers)
+        self.check()
+
+    def check(self) -> None:
+        """Raise a ``ValueError`` if a shape parameter is out of range."""
+
+    @property
+    def singular(self) -> bool:
+        """Whether the slope or the curvature can be infinite at zero, as for ``|θ|^q``.
+
+        Solvers then move coefficients off zero, and certify them, with the proximal map.
+        """
+        return False
+
+    def profile(self, size: Array, lam: Array) -> Array:
+        """Give the penalty of each entry, from its absolute value ``size``."""
+        raise NotImplementedError(f"{type(self).__name__} must define profile(self, size, lam).")
+
+    def slope(self, size: Array, lam: Array) -> Array:
+        """Give the derivative of `profile` in ``size``; at zero, the one from the right."""
+        return _derivative(self.profile, size, lam)
+
+    def curvature(self, size: Array, lam: Array) -> Array:
+        """Give the derivative of `slope` in ``size``."""
+        return _derivative(self.slope, size, lam)
+
+    def shrink(self, size: Array, lam: Array, step: Array) -> Array:
+        """Give the global minimiser over ``x ≥ 0`` of ``(x - size)²/2 + step · profile(x)``.
+
+        Only its value is used: `prox` differentiates the optimality condition instead.
+        """
+        return search_prox(self.profile, self.slope, size, lam, step)
+
+    def lam_max(self, gradient: Array, curvature: Array) -> Array:
+        """Give the least strength that holds each coefficient at zero; infinite if none does.
+
+        ``gradient`` (absolute) and ``curvature`` are those of the loss at zero. The default
+        takes the penalty near zero to be proportional to the strength.
+        """
+        one = jnp.ones_like(gradient)
+        threshold = self.slope(0 * one, one)
+        if not self.singular:
+            return jnp.where(threshold > 0, gradient / threshold, jnp.inf)
+
+        def break_even(fraction: Array) -> Array:
+            size = fraction * gradient / curvature
+            return size * (gradient - curvature * size / 2) / self.profile(size, one)
+
+        # The margin covers the gaps between the sizes tried.
+        fractions = jnp.geomspace(1e-6, 2, 1024, dtype=one.dtype)
+        largest = 1.001 * jnp.nanmax(jax.vmap(break_even)(fractions), axis=0)
+        return jnp.where(threshold > 0, largest, jnp.inf)
+
+    def lam_unit(self, variance: Array) -> Array:
+        """Give the unit of a strength relative to ridge's, for a response of this variance."""
+        return jnp.ones_like(variance)
+
+    def for_response(self, variance: ArrayLike) -> Self:
+        """Fill in the parameters whose default depends on the variance of the response."""
+        return self
+
+    def value(self, theta: PyTree, lam: PyTree) -> Array:
+        """Sum the penalty over all entries of ``theta``. Its gradient at zero is zero.
+
+        Args:
+            theta: An array or a pytree of arrays.
+            lam: The strength: a number, or a pytree like ``theta`` of numbers or arrays.
+        """
+        return sum(jax.tree.leaves(self._map(_total, theta, lam=lam)), jnp.asarray(0.0))
+
+    def prox(self, z: PyTree, lam: PyTree, step: PyTree = 1.0) -> PyTree:
+        """Give the global minimiser of ``(x - z)²/2 + step · penalty(x)``, entry by entry.
+
+        Args:
+            z: An array or a pytree of arrays.
+            lam: The strength: a number, or a pytree like ``z`` of numbers or arrays.
+            step: The step size, in either form too.
+        """
+        return self._map(_prox, z, lam=lam, step=step)
+
+    def _map(self, function: Callable[..., Array], tree: PyTree, **arguments: PyTree) -> PyTree:
+        """Apply ``function(penalty, leaf, *arguments)`` to each leaf, in that leaf's dtype."""
+        require_single(self)
+        tree, *trees = (_lists_as_arrays(item) for item in (tree, *arguments.values()))
+        for name, argument in zip(arguments, trees, strict=True):
+            for leaf in jax.tree.leaves(argument):
+                require_nonnegative(name, leaf)
+
+        def apply(leaf: ArrayLike, *rest: ArrayLike) -> Array:
+            if jnp.iscomplexobj(leaf):
+                raise TypeError("Penalties take real numbers, not complex ones.")
+            leaf = jnp.asarray(leaf)
+            dtype = leaf.dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else jnp.result_type(0.0)
+            # Half precision has too few digits for the root finders.
+            working = dtype if jnp.finfo(dtype).bits >= 32 else jnp.float32
+            arrays = jnp.broadcast_arrays(*(jnp.asarray(item, working) for item in (leaf, *rest)))
+            return function(cast(self, working), *arrays).astype(dtype)
+
+        return jax.tree.map(apply, tree, *(jax.tree.broadcast(item, tree) for item in trees))
+
+
+def cast(penalty: Penalty, dtype: Any) -> Penalty:
+    """Give the penalty with every parameter as an array of ``dtype``."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), penalty)
+
+
+def require_penalty(penalty: Any) -> None:
+    """Refuse anything but an instance of `Penalty`."""
+    if not isinstance(penalty, Penalty):
+        raise TypeError(
+            f"penalty must be an instance such as jaxrobust.penalties.Lasso(), not {penalty!r}."
+        )
+
+
+def require_single(penalty: Penalty) -> None:
+    """Refuse a penalty that holds a grid of shape parameters."""
+    require_penalty(penalty)
+    if any(jnp.ndim(leaf) for leaf in jax.tree.leaves(penalty)):
+        raise ValueError(
+            f"This {type(penalty).__name__} holds an array of shape parameters, which means a "
+            "grid. Use jax.vmap over the penalty, or pass it to jaxrobust.linear.fit_path."
+        )
+
+
+def require_positive(name: str, value: Parameter) -> None:
+    """Require a shape parameter above zero; infinity is allowed."""
+    require(name, value, lambda v: v > 0, "greater than 0")
+
+
+def limit_product(parameter: Parameter, factor: Array) -> Array:
+    """Multiply by a parameter that may be infinite, which wins over a zero ``factor``."""
+    infinite = jnp.isinf(parameter)
+    return jnp.where(infinite, jnp.inf, jnp.where(infinite, 1, parameter) * factor)
+
+
+def _lists_as_arrays(tree: PyTree) -> PyTree:
+    """Read a list of plain numbers as one array, not as a pytree of scalars."""
+
+    def plain(node: Any) -> bool:
+        return isinstance(node, list) and bool(node) and all(type(x) in (int, float) for x in node)
+
+    return np.asarray(tree) if plain(tree) else tree
+
+
+def _derivative(function: Callable[[Array, Array], Array], size: Array, lam: Array) -> Array:
+    size = jnp.asarray(size, jnp.result_type(size, 0.0))
+    return jax.jvp(lambda at: function(at, lam), (size,), (jnp.ones_like(size),))[1]
+
+
+@jax.jit
+def _total(penalty: Penalty, theta: Array, lam: Array) -> Array:
+    zero = theta == 0
+    values = penalty.profile(jnp.where(zero, 1, jnp.abs(theta)), lam)
+    return jnp.where(zero, 0, values).sum()
+
+
+@jax.jit
+def _prox(penalty: Penalty, z: Array, lam: Array, step: Array) -> Array:
+    # Unlike sign(z), this keeps the derivative at z = 0 where the penalty is smooth.
+    sign = jnp.where(z < 0, -1, 1).astype(z.dtype)
+    shrunk = _shrink(penalty, sign * z, lam, step)
+    return jnp.where(z < 0, 0 - shrunk, shrunk)  # 0 - x, unlike -x, never gives -0.
+
+
+@jax.custom_jvp
+def _shrink(penalty: Penalty, size: Array, lam: Array, step: Array) -> Array:
+    unchanged = (lam == 0) | (step == 0) | ~jnp.isfinite(size)
+    return jnp.where(unchanged, size, penalty.shrink(size, lam, step))
+
+
+@_shrink.defjvp
+def _shrink_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Differentiate ``x - size + step · slope(x) = 0``, wherever ``x`` is not held at zero."""
+    penalty, size, lam, step = primals
+    x = _shrink(*primals)
+    free = (lam == 0) | (step == 0)
+    stiffness = 1 + jnp.where(free, 0, step * penalty.curvature(x, lam))
+    smooth = (penalty.slope(0 * x, lam) == 0) & jnp.isfinite(stiffness)
+    positive = x > 0
+    at = jnp.where(positive, x, 1)
+
+    def stationarity(penalty: Penalty, size: Array, lam: Array, step: Array) -> Array:
+        return jnp.where(positive, step * penalty.slope(at, lam), 0) - size
+
+    change = jax.jvp(stationarity, primals, tangents)[1]
+    moves = (positive | smooth | free) & (stiffness > 0)
+    return x, jnp.where(moves, -change / jnp.where(moves, stiffness, 1), 0)
