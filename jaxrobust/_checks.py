@@ -1,6 +1,6 @@
 """Checks on values that may be traced, shared by kernels and front doors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -27,3 +27,27 @@ def require(name: str, value: Any, holds: Callable[[np.ndarray], Any], condition
 def require_nonnegative(name: str, value: Any) -> None:
     """Require finite entries that are at least zero."""
     require(name, value, lambda v: (v >= 0) & np.isfinite(v), "finite and at least 0")
+
+
+def require_finite(name: str, values: Any, columns: Sequence[Any] | None = None) -> None:
+    """Refuse concrete data with a missing or infinite entry, and say where the first one is."""
+    if is_traced(values) or (finite := np.isfinite(values)).all():
+        return
+    index = tuple(int(i) for i in np.unravel_index(finite.argmin(), finite.shape))
+    place = f"row {index[0]}"
+    if len(index) > 1:
+        place += f", column {index[1] if columns is None else repr(columns[index[1]])}"
+    kind = "a missing value (NaN)" if np.isnan(values[index]) else "an infinite value"
+    raise ValueError(
+        f"{name} has {kind} at {place}, and {finite.size - finite.sum()} such entries in all. Drop "
+        "those rows, or impute them first, as with sklearn.impute.SimpleImputer in a Pipeline."
+    )
+
+
+def require_concrete(function: str, kernel: str, *arguments: Any) -> None:
+    """Refuse a traced call of a front door, and name the kernel that takes one."""
+    if is_traced(arguments):
+        raise TypeError(
+            f"{function} needs concrete data, so it cannot run under jit, vmap or grad. "
+            f"Use {kernel} there."
+        )

@@ -10,6 +10,7 @@ from jaxrobust.linear._loss import matmul
 from jaxrobust.linear._reduce import reduce_together
 from jaxrobust.penalties import Penalty
 
+DEFAULT_TOL = 1e-5
 # Where the penalty has a threshold, the residual is also held to this multiple of tol times it.
 _THRESHOLD_MULTIPLE = 100
 # Rounding errors in a gradient are taken to reach this many units in the last place.
@@ -25,6 +26,8 @@ class Status(enum.IntEnum):
     """The solver ran out of iterations, or of precision."""
     INVALID = 2
     """A kernel was traced with NaN, ∞ or a negative strength. The coefficients are NaN."""
+    INTERPOLATED = 3
+    """`Path.at` drew a line between two converged points. There is no certificate."""
 
 
 class Criterion(NamedTuple):
@@ -33,14 +36,19 @@ class Criterion(NamedTuple):
     tol: Array
     null_gradient: Array
     response_scale: Array
+    factor: Array  # The largest penalty factor up to 1, so that small ones loosen nothing.
 
     def tolerance(self, penalty: Penalty, lam: Array, coef: Array, diagonal: Array) -> Array:
         """Give the largest violation that each column may have at the strength ``lam``."""
-        threshold = penalty.slope(jnp.zeros_like(lam), lam)
+        threshold = penalty.slope(jnp.zeros_like(lam), self.factor * lam)
         scale = jnp.where(threshold > 0, _THRESHOLD_MULTIPLE * threshold, jnp.inf)
+        wanted = self.tol * jnp.minimum(self.null_gradient, scale)
+        return jnp.maximum(wanted, self.floor(coef, diagonal))
+
+    def floor(self, coef: Array, diagonal: Array) -> Array:
+        """Give the rounding error to expect in each column's gradient."""
         fit_scale = self.response_scale + jnp.sqrt(matmul(diagonal, coef**2))
-        floor = _ROUNDING_UNITS * jnp.finfo(coef.dtype).eps * fit_scale * jnp.sqrt(diagonal)
-        return jnp.maximum(self.tol * jnp.minimum(self.null_gradient, scale), floor)
+        return _ROUNDING_UNITS * jnp.finfo(coef.dtype).eps * fit_scale * jnp.sqrt(diagonal)
 
 
 def least_subgradient(coef: Array, gradient: Array, slope: Array) -> Array:
@@ -63,6 +71,14 @@ def violations(
     if penalty.singular:
         return diagonal * jnp.abs(coordinate_moves(penalty, lams, coef, gradient, diagonal))
     return jnp.abs(least_subgradient(coef, gradient, penalty.slope(jnp.abs(coef), lams)))
+
+
+class Points(NamedTuple):
+    """Solutions with their certificates, one per strength."""
+
+    coef: Array
+    residual: Array
+    converged: Array
 
 
 def certify(

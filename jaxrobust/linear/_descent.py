@@ -22,11 +22,13 @@ from jaxrobust.penalties import Penalty
 # is sure to descend. Longer steps leave saddles sooner, and are refused more often.
 _LONGEST_REACH = 100
 _BACKTRACK = 4
+_LARGEST_SCALE = 8
 # Added to a Newton system's diagonal, in units in the last place, so that collinear columns can
 # be factored. Each failure to factor multiplies it by the same number.
 _DAMPING = 32
-_LOOK = 1.0
-_FORCE = 1
+# Which violating columns may join a Newton step: all, the worst, none until the support's own
+# columns have converged, or none.
+_ALL, _WORST, _WAIT, _NONE = range(4)
 
 
 class Point(NamedTuple):
@@ -87,7 +89,7 @@ class _Iterate(NamedTuple):
     point: Point
     step: Array  # The last change of the coefficients,
     subgradient: Array  # and the subgradient before it.
-    length: Array
+    scale: Array  # How long a step along the plain direction is expected to be.
     reach: Array
     caution: "_Caution | None"
     iterations: Array
@@ -98,7 +100,7 @@ class _Caution(NamedTuple):
     """What Newton's method has learnt from the steps that it could not take."""
 
     failures: Array  # Factorings that failed in a row.
-    refusals: Array  # At 0 every violating column enters, at 1 the worst, at 2 none.
+    admits: Array
 
 
 def descend(problem: Subproblem, start: Point, lead: Array, limit: Array, newton: bool) -> Outcome:
@@ -141,18 +143,6 @@ def _jump(problem: Subproblem, start: Point, moves: Array) -> Array:
     return best
 
 
-_FIN = 0
-def _final(a, b):
-    if _FIN == 0:
-        return a.sum(), b.max()
-    if _FIN == 1:
-        a, b = lax.optimization_barrier((a, b))
-    if _FIN == 3:
-        o = jnp.ones_like(a)
-        return a @ o, jnp.maximum(b, 0) @ o
-    return reduce_together([a], [b])
-
-
 def _is_largest(values: Array) -> Array:
     return lax.iota(jnp.int32, len(values)) == lax.argmax(values, 0, jnp.int32)
 
@@ -170,7 +160,7 @@ def _descend_smoothly(
             stiffness = problem.quadratic.diagonal + jnp.maximum(curvature, 0)
             direction = _conjugate(state, subgradient, -subgradient / stiffness)
             # Bending the direction in advance lets many coefficients reach zero in one step.
-            direction = _LOOK * state.length * direction
+            direction = state.scale * direction
             direction = jnp.where(kinked & (coef * (coef + direction) < 0), -coef, direction)
             caution = None
         else:
@@ -192,9 +182,9 @@ def _descend_smoothly(
         length = jnp.where(leading, 1, jnp.minimum(wanted, 1 / nearest))
         lands = (nearness * length >= 1 - 4 * jnp.finfo(coef.dtype).eps) & ~leading
         trial = Point(jnp.where(lands, 0, coef + length * direction), gradient + length * product)
-        rise, excess = _final(problem.rises(state.point, trial), problem.excess(trial))
-
-        accepted = rise <= 0
+        
+        accepted = problem.rises(state.point, trial).sum() <= 0
+        settled = accepted & (problem.excess(trial).max() <= 0)
         point = Point(*(jnp.where(accepted, *pair) for pair in zip(trial, state.point, strict=True)))
         step = jnp.where((point.coef == 0) | leading, 0, point.coef - coef)
         reach = jnp.where(
@@ -202,14 +192,13 @@ def _descend_smoothly(
             jnp.minimum(state.reach * _BACKTRACK, _LONGEST_REACH),
             jnp.fmin(state.reach, length * jnp.abs(convex_bend) / fall) / _BACKTRACK,
         )
+        shorter = state.scale / _BACKTRACK
+        scale = jnp.where(accepted, jnp.clip(state.scale * wanted, shorter, _LARGEST_SCALE), shorter)
+        scale = jnp.where(leading, 1, scale)
         if caution is not None:
             # Letting columns in just after one has left would zigzag.
             blocked = (length < wanted) & ~leading
-            caution = caution._replace(refusals=jnp.where(blocked, 2, caution.refusals))
-        scale = jnp.clip(_LOOK * state.length * wanted, state.length / 4, 8)
-        scale = jnp.where(leading, 1, jnp.where(accepted, scale, state.length / 4))
-        settled = accepted & (excess <= 0)
-        if caution is not None:
+            caution = caution._replace(admits=jnp.where(blocked, _WAIT, caution.admits))
             retry = (fall == 0) & ~leading
             step, reach = jnp.where(retry, state.step, step), jnp.where(retry, state.reach, reach)
             subgradient = jnp.where(retry, state.subgradient, subgradient)
@@ -248,8 +237,8 @@ def _newton(
         inner, outer = reduce_together(
             maxima=[jnp.where(outside, 0, excess), jnp.where(outside, excess, 0)]
         )
-        refusals = jnp.where((inner <= 0) & (caution.refusals == 2), 1, caution.refusals)
-        bar = jnp.where(refusals == 0, 0, jnp.where(refusals == 1, outer, jnp.inf))
+        admits = jnp.where((inner <= 0) & (caution.admits == _WAIT), _WORST, caution.admits)
+        bar = jnp.where(admits == _ALL, 0, jnp.where(admits == _WORST, outer, jnp.inf))
         entering = outside & (excess > 0) & (excess >= bar)
         # Where the Hessian is not positive definite, the penalty's concavity is left out of it.
         damping = jnp.finfo(excess.dtype).eps * _DAMPING ** (1 + caution.failures.astype(excess.dtype))
@@ -260,7 +249,10 @@ def _newton(
         checksum, wrong = reduce_together([direction], [jnp.where(entering, direction * subgradient, 0)])
         failed, refused = jnp.isnan(checksum), wrong > 0
         direction = jnp.where(caution.failures > 0, _conjugate(state, subgradient, direction), direction)
-        learnt = _Caution(jnp.where(failed | refused, caution.failures + failed, 0), jnp.where(refused, 2 * refusals + 1, jnp.where(failed, refusals, jnp.minimum(refusals, 1))))
-        return jnp.where(failed | refused, 0, direction), learnt
+        retry = failed | refused
+        admits = jnp.where(retry, admits, jnp.minimum(admits, _WORST))
+        admits = jnp.where(refused, jnp.where(admits == _ALL, _WORST, _NONE), admits)
+        failures = jnp.where(retry, caution.failures + failed, 0)
+        return jnp.where(retry, 0, direction), _Caution(failures, admits)
 
     return lax.cond(state.iterations == 0, lambda: (subgradient, caution), solve)

@@ -52,11 +52,12 @@ class Ladder(NamedTuple):
 
     @classmethod
     def down_to(cls, lams: Array, top: Array) -> "Ladder":
-        """Lay rungs from ``top`` through the positive, decreasing ``lams``."""
+        """Lay rungs from ``top`` through the decreasing ``lams``; zeros at the end get none."""
         above = jnp.minimum(jnp.append(top, lams[:-1]), top)
-        gaps = jnp.maximum(jnp.log(above) - jnp.log(lams), 0)
+        gaps = jnp.where(lams > 0, jnp.maximum(jnp.log(above) - jnp.log(lams), 0), 0)
         counts = jnp.clip(jnp.ceil(gaps / _WIDEST_GAP), 1, _MOST_RUNGS_PER_GAP)
-        return cls(lams, gaps / counts, jnp.cumsum(counts.astype(jnp.int32), dtype=jnp.int32) - 1)
+        rungs = jnp.where(lams > 0, counts, 0).astype(jnp.int32)
+        return cls(lams, gaps / counts, jnp.cumsum(rungs, dtype=jnp.int32) - 1)
 
     @property
     def length(self) -> Array:

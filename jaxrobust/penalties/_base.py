@@ -19,7 +19,7 @@ Parameter = Any
 
 
 @dataclass_transform(frozen_default=True)
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Penalty:
     """A function of each coefficient's size that is zero at zero and never decreases.
 
@@ -37,7 +37,7 @@ class Penalty:
     """
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True)(cls)
+        dataclasses.dataclass(frozen=True, repr=False)(cls)
         names = [field.name for field in dataclasses.fields(cls)]
 
         def flatten(penalty: Penalty) -> tuple[list[Any], None]:
@@ -60,6 +60,10 @@ class Penalty:
                     raise TypeError(f"{name} must be a number or numbers, not {value!r}.") from None
                 vars(self)[name] = numbers if numbers.ndim else float(numbers)
         self.check()
+
+    def __repr__(self) -> str:
+        given = [f"{name}={value}" for name, value in vars(self).items() if value is not None]
+        return f"{type(self).__name__}({', '.join(given)})"
 
     def check(self) -> None:
         """Raise a ``ValueError`` if a shape parameter is out of range."""

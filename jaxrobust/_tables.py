@@ -1,0 +1,146 @@
+"""Turn what users bring (arrays, lists, sparse matrices, data frames) into float64 arrays."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+# Sparse matrices and categories are made dense. This many entries take 2 GiB.
+MAX_DENSE_ENTRIES = 2**28
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """A data frame's columns, and the levels of each categorical one (None for a number)."""
+
+    labels: tuple[Hashable, ...]
+    levels: tuple[tuple[Hashable, ...] | None, ...]
+
+    @property
+    def widths(self) -> list[int]:
+        """How many columns of the array each column of the frame becomes."""
+        return [1 if levels is None else len(levels) for levels in self.levels]
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        """A name for each column of the array; an indicator's is ``column=level``."""
+        return tuple(
+            name
+            for label, levels in zip(self.labels, self.levels, strict=True)
+            for name in ([label] if levels is None else [f"{label}={level}" for level in levels])
+        )
+
+    @property
+    def indicators(self) -> np.ndarray:
+        """Whether each column of the array marks a level."""
+        return np.repeat([levels is not None for levels in self.levels], self.widths)
+
+
+def as_matrix(X: Any, fitted: Columns | None = None) -> tuple[np.ndarray, Columns | None]:
+    """Give X as a matrix that may share its memory, and its columns if it is a data frame.
+
+    With ``fitted``, a frame's columns are found by name, and its levels are the fitted ones.
+    """
+    if hasattr(X, "columns"):
+        return _from_frame(X, fitted)
+    if hasattr(X, "toarray"):
+        _require_room(X.shape, "X is sparse, and is made dense")
+        X = X.toarray()
+    matrix = as_numbers("X", X)
+    return matrix[:, None] if matrix.ndim == 1 else matrix, None
+
+
+def as_vector(name: str, values: Any) -> np.ndarray | None:
+    """Give a vector, from a column too; None stays None."""
+    if values is None:
+        return None
+    vector = as_numbers(name, values)
+    return vector[:, 0] if vector.shape[1:] == (1,) else vector
+
+
+def as_numbers(name: str, values: Any) -> np.ndarray:
+    """Give a float64 array, with NaN for whatever is missing."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(values.mask, np.nan, values.data)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{name} has rows of different lengths.") from None
+    if array.dtype.kind in "cMm":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}. Convert it first.")
+    if array.dtype.kind in "OSU":
+        entries = [_as_number(name, entry, array.shape, i) for i, entry in enumerate(array.flat)]
+        array = np.reshape(entries, array.shape)
+    return array.astype(np.float64, copy=False)
+
+
+def _as_number(name: str, entry: Any, shape: tuple[int, ...], position: int) -> float:
+    if entry is None or type(entry).__name__ == "NAType":
+        return np.nan
+    if isinstance(entry, str | bytes) or not hasattr(entry, "__float__"):
+        index = [int(i) for i in np.unravel_index(position, shape)]
+        raise TypeError(
+            f"{name} must hold numbers, but {name}{index or ''} is {str(entry)!r}. Make text into "
+            "numbers, or into a category column of a data frame."
+        )
+    return float(entry)
+
+
+def _require_room(shape: tuple[int, ...], reason: str) -> None:
+    entries = np.prod(shape, dtype=float)
+    if entries > MAX_DENSE_ENTRIES:
+        raise ValueError(
+            f"{reason}: {' × '.join(f'{size:,}' for size in shape)} would take "
+            f"{entries / 2**27:,.1f} GiB, past the limit of {MAX_DENSE_ENTRIES:,} entries (2 GiB). "
+            "Use fewer rows or columns."
+        )
+
+
+def _from_frame(X: Any, fitted: Columns | None) -> tuple[np.ndarray, Columns]:
+    import narwhals as nw
+
+    frame = nw.from_native(X)
+    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    schema = frame.schema
+    labels = tuple(schema) if fitted is None else fitted.labels
+    if absent := [label for label in labels if label not in schema]:
+        raise ValueError(f"X lacks columns that the model was fitted with: {_some(absent)}.")
+
+    plain = {label for label in labels if schema[label].is_numeric() or schema[label] == nw.Boolean}
+    if fitted is None:
+        categorical = {label for label in labels if schema[label] in (nw.Categorical, nw.Enum)}
+        levels = {
+            label: tuple(frame.get_column(label).drop_nulls().unique().sort().to_list()) or (None,)
+            for label in categorical
+        }
+        fitted = Columns(labels, tuple(levels.get(label) for label in labels))
+    if plain == set(labels) and labels == tuple(schema) and not fitted.indicators.any():
+        return as_numbers("X", frame.to_numpy()), fitted
+
+    if fitted.indicators.any():
+        _require_room((len(frame), sum(fitted.widths)), "X gets one column for each category level")
+    matrix = np.zeros((len(frame), sum(fitted.widths)), order="F")
+    starts, unusable = np.cumsum([0, *fitted.widths])[:-1], []
+    for label, known, start in zip(labels, fitted.levels, starts, strict=True):
+        column = frame.get_column(label)  # type: ignore[arg-type]
+        if known is None:
+            try:
+                matrix[:, start] = as_numbers("X", column.to_numpy())
+            except TypeError:
+                unusable.append(label)
+            continue
+        places = {level: start + place for place, level in enumerate(known)}
+        found = np.array([places.get(level, -1) for level in column.to_list()], dtype=int)
+        matrix[np.flatnonzero(found >= 0), found[found >= 0]] = 1
+        matrix[column.is_null().to_numpy(), start] = np.nan
+    if unusable:
+        raise TypeError(
+            f"X has columns of text, dates or other objects: {_some(unusable)}. Make them numbers "
+            "or categories, as with X[column].astype('category'), or drop them."
+        )
+    return matrix, fitted
+
+
+def _some(labels: list[Any]) -> str:
+    return ", ".join(map(repr, labels[:10])) + (", …" if len(labels) > 10 else "")

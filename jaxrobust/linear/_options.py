@@ -1,0 +1,36 @@
+"""The checks on arguments that the kernels and `fit_path` share."""
+
+from typing import Any
+
+from jaxrobust._checks import is_traced, require, require_nonnegative
+
+
+def check_shapes(X: Any, factors: Any, **per_row: Any) -> None:
+    """Require a design with rows and columns, and vectors that match it; None is skipped."""
+    if X.ndim != 2:
+        raise ValueError(f"X must have the shape [rows, columns], but its shape is {X.shape}.")
+    n, p = X.shape
+    if not n or not p:
+        raise ValueError(f"X has no {'columns' if n else 'rows'}: its shape is {X.shape}.")
+    wanted = [(name, values, n, "rows") for name, values in per_row.items()]
+    for name, values, length, unit in [*wanted, ("penalty_factor", factors, p, "columns")]:
+        if values is not None and values.shape != (length,):
+            raise ValueError(
+                f"{name} must hold one number for each of X's {length} {unit}, but its shape is "
+                f"{values.shape}."
+            )
+
+
+def check_options(lams: Any, weights: Any, factors: Any, tol: Any) -> None:
+    """Check the values that are concrete; None is skipped."""
+    if lams is not None:
+        if lams.ndim != 1 or not lams.size:
+            raise ValueError(f"lams must be a list of strengths, but its shape is {lams.shape}.")
+        require_nonnegative("lams", lams)
+    if weights is not None:
+        require_nonnegative("sample_weight", weights)
+        if not is_traced(weights) and not weights.any():
+            raise ValueError("sample_weight is zero for every row. Give some rows a weight.")
+    if factors is not None:
+        require("penalty_factor", factors, lambda f: f >= 0, "at least 0, or infinite")
+    require_nonnegative("tol", tol)

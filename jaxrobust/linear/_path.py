@@ -1,0 +1,186 @@
+"""`Path`: the result of `fit_path`."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxrobust._checks import require_finite, require_nonnegative
+from jaxrobust._tables import Columns, as_matrix, as_vector
+from jaxrobust.linear._certificate import Status
+from jaxrobust.linear._options import check_shapes
+from jaxrobust.penalties import Penalty
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Strengths that agree to this share are the same one, so a printed value finds its point.
+_SAME_STRENGTH = 1e-6
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Path:
+    """Fitted models, on the data's own scale.
+
+    Every array starts with the axes of ``lams``: ``[L]`` for one path, ``[G, L]`` for a grid of
+    shape parameters, and without the last of them after `at`.
+
+    Attributes:
+        lams: The strengths.
+        coef: The coefficients, with a last axis of columns.
+        intercept: The intercepts.
+        status: `Status` codes.
+        residual: The largest distance of any column from stationarity, on the solver's scale.
+        penalty: The penalty, with its grid.
+        columns: The data frame's columns, if X was one.
+        has_offset: Whether `predict` needs an offset.
+    """
+
+    lams: np.ndarray
+    coef: np.ndarray
+    intercept: np.ndarray
+    status: np.ndarray
+    residual: np.ndarray
+    penalty: Penalty
+    columns: Columns | None = dataclasses.field(metadata={"static": True})
+    has_offset: bool = dataclasses.field(metadata={"static": True})
+
+    @property
+    def converged(self) -> np.ndarray:
+        """Whether each point's residual is within the tolerance."""
+        return self.status == int(Status.CONVERGED)
+
+    @property
+    def nonzero(self) -> np.ndarray:
+        """The number of non-zero coefficients at each point."""
+        return np.count_nonzero(self.coef, axis=-1)
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        """The name of each coefficient: from the data frame, or ``x0``, ``x1`` and so on."""
+        if self.columns is None:
+            return tuple(f"x{column}" for column in range(self.coef.shape[-1]))
+        return self.columns.names
+
+    @property
+    def grid(self) -> dict[str, np.ndarray]:
+        """The shape parameters that vary, by name, each in the shape of the grid."""
+        leaves = jax.tree.leaves_with_path(self.penalty)
+        varied = {jax.tree_util.keystr(key)[1:]: leaf for key, leaf in leaves if np.ndim(leaf)}
+        return dict(zip(varied, np.broadcast_arrays(*varied.values()), strict=True))
+
+    def __getitem__(self, index: Any) -> "Path":
+        """Pick by position along the leading axes: ``path[g]`` of a grid, or ``path[g, l]``."""
+        places = np.arange(self.lams.size).reshape(self.lams.shape)[index]
+        shape, spare = self._grid_shape, self.lams.ndim - len(self._grid_shape)
+        cells = places // (self.lams.shape[-1] if spare else 1)
+        if spare and cells.ndim and cells.size and (cells == cells[..., :1]).all():
+            cells = cells[..., 0]
+        penalty = jax.tree.map(
+            lambda leaf: np.broadcast_to(leaf, shape).ravel()[cells] if np.ndim(leaf) else leaf,
+            self.penalty,
+        )
+        return dataclasses.replace(self._pick(places), penalty=penalty)
+
+    def at(self, lam: float) -> "Path":
+        """Give the model at one strength; on a grid, one for each shape parameter.
+
+        Between two fitted strengths it is interpolated, and has `Status.INTERPOLATED`. For a
+        certified model there, pass that strength to `fit_path`.
+        """
+        if np.ndim(lam) or self.lams.ndim == len(self._grid_shape):
+            raise ValueError("at takes one strength, and needs a path that has several to pick from.")
+        require_nonnegative("lam", lam)
+        gaps = self.lams - lam
+        same = np.abs(gaps) <= _SAME_STRENGTH * lam
+        nearest = same.any(-1, keepdims=True) & (np.abs(gaps) == np.abs(gaps).min(-1, keepdims=True))
+        gaps = np.where(nearest, 0, gaps)
+        if ((gaps.max(-1) < 0) | (gaps.min(-1) > 0)).any():
+            raise ValueError(
+                f"lam={lam:g} is outside the fitted strengths, {self.lams.min(-1).max():g} to "
+                f"{self.lams.max(-1).min():g}. Pass it to fit_path in lams."
+            )
+        first = np.arange(0, gaps.size, gaps.shape[-1]).reshape(gaps.shape[:-1])
+        above, below = (
+            self._pick(first + np.where(side >= 0, side, np.inf).argmin(-1))
+            for side in (gaps, -gaps)
+        )
+        span = above.lams - below.lams
+        share = np.where(span > 0, (lam - below.lams) / np.where(span > 0, span, 1), 0)
+        sound = (span > 0) & above.converged & below.converged
+        return dataclasses.replace(
+            below,
+            lams=np.where(span > 0, lam, below.lams)[()],
+            coef=below.coef + share[..., None] * (above.coef - below.coef),
+            intercept=below.intercept + share * (above.intercept - below.intercept),
+            status=np.where(sound, Status.INTERPOLATED, above.status | below.status).astype(np.int8)[()],
+            residual=np.where(span > 0, np.nan, below.residual)[()],
+        )
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Give each model's predictions, with a last axis of rows.
+
+        A frame's columns are matched by name. A level that the fit did not see counts as none.
+        """
+        X, _ = as_matrix(X, self.columns)
+        offset = as_vector("offset", offset)
+        check_shapes(X, None, offset=offset)
+        if X.shape[1] != self.coef.shape[-1]:
+            raise ValueError(
+                f"X has the shape {X.shape}, but the model needs [rows, {self.coef.shape[-1]}]."
+            )
+        require_finite("X", X, None if self.columns is None else self.names)
+        predictions = self.coef @ X.T + np.expand_dims(self.intercept, -1)
+        if offset is not None:
+            require_finite("offset", offset)
+            return predictions + offset
+        if self.has_offset:
+            raise ValueError("This model was fitted with an offset, so predict needs offset too.")
+        return predictions
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Give a pandas table with a row for each point, and a column for each coefficient.
+
+        The coefficients come last. One whose name is taken gets the prefix ``coef:``.
+        """
+        import pandas as pd
+
+        spare = (1,) * (self.lams.ndim - len(self._grid_shape))
+        fields = {name: values.reshape(values.shape + spare) for name, values in self.grid.items()}
+        fields |= {"lam": self.lams, "nonzero": self.nonzero, "converged": self.converged}
+        fields |= {"residual": self.residual, "intercept": self.intercept}
+        summary = {name: np.broadcast_to(v, self.lams.shape).ravel() for name, v in fields.items()}
+        names = [f"coef:{name}" if name in summary else name for name in self.names]
+        coef = pd.DataFrame(self.coef.reshape(-1, len(names)), columns=names)
+        return pd.concat([pd.DataFrame(summary), coef], axis=1)
+
+    def __repr__(self) -> str:
+        def span(values: np.ndarray, form: str) -> str:
+            low, high = format(values.min(), form), format(values.max(), form)
+            return low if low == high else f"{low} to {high}"
+
+        if not isinstance(self.lams, np.ndarray | np.generic) or not self.lams.size:
+            return "Path(...)"
+        with np.printoptions(precision=3, threshold=8):
+            penalty = repr(self.penalty)
+        counts = np.bincount(np.ravel(self.status))
+        states = [f"{n} {Status(code).name.lower().replace('_', ' ')}" for code, n in enumerate(counts) if n]
+        return (
+            f"Path of {penalty}\n"
+            f"  points:  {', '.join(states)}, in the shape {list(self.lams.shape)}\n"
+            f"  lams:    {span(self.lams, '.4g')}\n"
+            f"  nonzero: {span(np.asarray(self.nonzero), 'd')} of {self.coef.shape[-1]}"
+        )
+
+    @property
+    def _grid_shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(*map(np.shape, jax.tree.leaves(self.penalty)))
+
+    def _pick(self, places: np.ndarray) -> "Path":
+        """Give the points at these flat positions."""
+        index = np.unravel_index(places, self.lams.shape)
+        fields = "lams", "coef", "intercept", "status", "residual"
+        return dataclasses.replace(self, **{name: getattr(self, name)[index] for name in fields})

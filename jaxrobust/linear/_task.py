@@ -1,0 +1,68 @@
+"""A path to solve, set up once for every method of solving it."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrobust.linear._certificate import Criterion, Points, certify
+from jaxrobust.linear._descent import Point
+from jaxrobust.linear._loss import Loss
+from jaxrobust.linear._strengths import Ladder, default_grid, top_strength
+from jaxrobust.penalties import Penalty
+
+
+class Model(NamedTuple):
+    """All that a path depends on besides the loss, the penalty and its strengths."""
+
+    factors: ArrayLike  # Finite: a column is left out by being zero.
+    used: ArrayLike  # False for the zero columns.
+    null_coef: ArrayLike  # The fit of the unpenalised columns alone.
+    variance: ArrayLike  # Of the response.
+    response_scale: ArrayLike  # Its root mean square, as the loss holds it.
+    depth: ArrayLike  # Where a sparse penalty's default grid ends, as a share of λ_max.
+    tol: ArrayLike
+
+
+class Task(NamedTuple):
+    """What stays fixed along a path. The loss is kept apart, since it is too large to copy."""
+
+    penalty: Penalty
+    factors: Array
+    criterion: Criterion
+    ladder: Ladder
+
+
+class Origin(NamedTuple):
+    """The null fit, the strength from which a path leaves it, and whether zeros can stay."""
+
+    null: Point
+    top: Array
+    sparse: Array
+
+
+def set_up(loss: Loss, model: Model, penalty: Penalty, lams: Array | None) -> tuple[Task, Origin]:
+    """Set up the path through the decreasing ``lams``, or through the default grid."""
+    factors, used, null_coef, variance, response_scale, depth, tol = map(jnp.asarray, model)
+    variance = jnp.where(variance > 0, variance, 1)
+    penalty = penalty.for_response(variance)
+    gradient = loss.gradient(null_coef)
+    criterion = Criterion(
+        tol, jnp.abs(gradient).max(), response_scale, jnp.minimum(factors.max(), 1)
+    )
+    # When the null fit is exact, its gradient is rounding error, which must not set the grid.
+    signal = jnp.abs(gradient) > criterion.floor(null_coef, loss.diagonal)
+    diagonal = jnp.where(used, loss.diagonal, 0)
+    top, sparse = top_strength(penalty, jnp.where(signal, gradient, 0), diagonal, factors, variance)
+    ladder = Ladder.down_to(default_grid(top, sparse, depth) if lams is None else lams, top)
+    return Task(penalty, factors, criterion, ladder), Origin(Point(null_coef, gradient), top, sparse)
+
+
+def check(loss: Loss, task: Task, lams: Array, coef: Array) -> tuple[Points, Array]:
+    """Certify a stack of solutions. Also give the gradient of the loss at each."""
+    gradient = loss.gradient(coef)
+    certify_one = partial(certify, task.penalty, task.criterion, task.factors, loss.diagonal)
+    return Points(coef, *jax.vmap(certify_one)(lams, coef, gradient)), gradient
