@@ -27,13 +27,13 @@ def _entropy(value: np.ndarray, slope: np.ndarray, gamma: np.ndarray) -> tuple[n
     return -gamma * np.expm1(-value / gamma), slope * np.exp(-value / gamma)
 
 
-def _formula(penalty: str, variance: float) -> Formula:
+def _formula(penalty: str, variance: float, ratio: float) -> Formula:
     """The penalty's value and slope, as a function of |β| and λ."""
     formulas: dict[str, Callable] = {
         "lasso": lambda b, lam: (lam * b, lam + 0 * b),
         "mcp": _mcp,
         "scad": _scad,
-        "ewl": lambda b, lam: _entropy(lam * b, lam, EWL_RATIO * lam**2),
+        "ewl": lambda b, lam: _entropy(lam * b, lam, ratio * lam**2),
         "enet": lambda b, lam: (
             lam * (L1_RATIO * b + (1 - L1_RATIO) * b**2 / 2),
             lam * (L1_RATIO + (1 - L1_RATIO) * b),
@@ -66,13 +66,13 @@ class Verdict(NamedTuple):
     objectives: list[float]
 
 
-def judge(problem: Problem, penalty: str, coef: np.ndarray) -> Verdict:
+def judge(problem: Problem, penalty: str, coef: np.ndarray, ratio: float = EWL_RATIO) -> Verdict:
     """Compute the stationarity residual and the objective of coefficients ``[L, p]``."""
     X, y, lams = problem
     lam = lams[:, None]
     errors = coef @ X.T - y
     gradient = errors @ X / len(y)
-    formula = _formula(penalty, y.var())
+    formula = _formula(penalty, y.var(), ratio)
     value, slope = formula(np.abs(coef), lam)
     threshold = formula(np.zeros_like(lam), lam)[1]
     if penalty.startswith("bridge"):

@@ -3,10 +3,12 @@
 A peer is handed its preferred memory order, and skips standardising and the intercept.
 """
 
+import shutil
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -134,6 +136,14 @@ class Peer(NamedTuple):
     run: Callable[[Problem, str, str, float, float], Timed]
     variants: Sequence[str]
     tolerances: Sequence[float]
+    package: str
+
+    def installed(self) -> bool:
+        """Tell whether this interpreter, or for glmnet R, has the package."""
+        if self.run is not glmnet:
+            return find_spec(self.package) is not None
+        probe = ["Rscript", "-e", f"find.package('{self.package}')"]
+        return bool(shutil.which("Rscript")) and not subprocess.run(probe, capture_output=True).returncode
 
 
 def _decades(loosest: int, tightest: int) -> list[float]:
@@ -141,10 +151,10 @@ def _decades(loosest: int, tightest: int) -> list[float]:
 
 
 PEERS = {
-    "glmnet": Peer(glmnet, ["covariance", "naive"], _decades(7, 20)),
-    "adelie": Peer(adelie, ["covariance", "one thread", "two threads"], _decades(7, 20)),
-    "sklearn": Peer(sklearn, ["covariance", "naive"], _decades(3, 12)),
-    "lars": Peer(lars, ["covariance", "naive"], [0.0]),
-    "celer": Peer(celer, ["pruned", "unpruned"], _decades(3, 14)),
-    "skglm": Peer(skglm, ["covariance", "working sets"], [0.999, 0.5, 0.1]),
+    "glmnet": Peer(glmnet, ["covariance", "naive"], _decades(7, 20), "glmnet"),
+    "adelie": Peer(adelie, ["covariance", "one thread", "two threads"], _decades(7, 20), "adelie"),
+    "sklearn": Peer(sklearn, ["covariance", "naive"], _decades(3, 12), "sklearn"),
+    "lars": Peer(lars, ["covariance", "naive"], [0.0], "sklearn"),
+    "celer": Peer(celer, ["pruned", "unpruned"], _decades(3, 14), "celer"),
+    "skglm": Peer(skglm, ["covariance", "working sets"], [0.999, 0.5, 0.1], "skglm"),
 }

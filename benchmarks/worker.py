@@ -5,6 +5,7 @@ saved problem and a penalty. Each line of output is a JSON answer.
 """
 
 import json
+import logging
 import signal
 import sys
 import warnings
@@ -61,6 +62,7 @@ def time_peer(peer: Peer, problem: Problem, penalty: str, limit: float) -> dict[
 def serve(solver: str) -> None:
     """Answer requests until the input ends."""
     warnings.simplefilter("ignore")
+    logging.disable()
     signal.signal(signal.SIGALRM, _expire)
     warm = set()
     for line in sys.stdin:
@@ -70,6 +72,8 @@ def serve(solver: str) -> None:
             from benchmarks.ours import time_ours
 
             answer = time_ours(problem, penalty, TIMING_SECONDS)
+        elif not PEERS[solver].installed():
+            answer = {"failure": "missing"}
         else:
             peer = PEERS[solver]
             if penalty not in warm:  # Imports and compilation must not count against the limit.

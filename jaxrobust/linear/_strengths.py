@@ -27,6 +27,8 @@ def top_strength(
     sparse = jnp.isfinite(penalty.lam_max(jnp.ones_like(variance), jnp.ones_like(variance)))
     entries = penalty.lam_max(jnp.abs(gradient), jnp.where(used, diagonal, 1)) / factors
     lam_max = jnp.where(used & (factors > 0) & (gradient != 0), entries, 0).max()
+    # At its very threshold, a penalty that jumps has two solutions. The margin picks zero.
+    lam_max *= 1 + 256 * jnp.finfo(lam_max.dtype).eps
     mean_eigenvalue = diagonal.sum() / used.sum().astype(diagonal.dtype)
     top = jnp.where(sparse, lam_max, _RIDGE_TOP * mean_eigenvalue * penalty.lam_unit(variance))
     # With nothing to explain, every strength gives the null fit.

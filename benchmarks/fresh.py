@@ -1,0 +1,59 @@
+"""Measurements that need a fresh process. Each prints one line of JSON.
+
+Usage: ``python -m benchmarks.fresh first-call SOLVER PROBLEM_FILE PENALTY``, or
+``python -m benchmarks.fresh memory``.
+"""
+
+import importlib
+import json
+import resource
+import sys
+import time
+
+import numpy as np
+
+from benchmarks.judge import judge
+from benchmarks.problems import Problem
+
+
+def first_call(solver: str, file: str, penalty: str) -> dict[str, float]:
+    """Time the import, and then the first path."""
+    problem = Problem(**np.load(file))
+    start = time.perf_counter()
+    module = importlib.import_module("benchmarks.ours" if solver == "jaxrobust" else solver)
+    imported = time.perf_counter()
+    if solver == "jaxrobust":
+        module.fit(problem, penalty)
+    else:
+        from benchmarks.peers import skglm
+
+        skglm(problem._replace(X=np.asfortranarray(problem.X)), penalty, "working sets", 0.999, 0)
+    return {"import": imported - start, "call": time.perf_counter() - imported}
+
+
+def memory() -> dict[str, float]:
+    """Measure how far a 500 × 100,000 lasso path, compilation included, raises peak memory."""
+    from jaxrobust.linear import fit_path
+    from jaxrobust.penalties import Lasso
+
+    def peak() -> int:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((500, 100_000))
+    X -= X.mean(0)
+    X /= np.sqrt(np.einsum("ij,ij->j", X, X) / len(X))
+    y = X[:, :20] @ rng.standard_normal(20) + rng.standard_normal(500)
+    y -= y.mean()
+    before = peak()
+    path = fit_path(X, y, Lasso())
+    added, start = peak() - before, time.perf_counter()
+    fit_path(X, y, Lasso())
+    seconds = time.perf_counter() - start
+    excess = judge(Problem(X, y, path.lams), "lasso", path.coef).excess
+    sizes = {"X": X.nbytes, "result": path.coef.nbytes, "added": added}
+    return {**sizes, "seconds": seconds, "excess": excess}
+
+
+if __name__ == "__main__":
+    print(json.dumps(memory() if sys.argv[1] == "memory" else first_call(*sys.argv[2:])))
