@@ -92,7 +92,12 @@ def folded(bench: Bench) -> None:
     means = [
         cell
         for penalty, found in gaps.items()
-        for cell in ("", "", table.geometric_mean(ratios[penalty]), f"{np.mean(found):+.2%}" if found else "–")
+        for cell in (
+            "",
+            "",
+            table.geometric_mean(ratios[penalty]),
+            f"{np.mean(found):+.2%}" if found else "–",
+        )
     ]
     table.row("Mean", *means)
 

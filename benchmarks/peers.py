@@ -45,7 +45,13 @@ def adelie(problem: Problem, penalty: str, variant: str, tol: float, seconds: fl
     import adelie as ad
 
     X, y, lams = problem
-    options = dict(lmda_path=lams, tol=tol, max_iters=10**9, early_exit=False, progress_bar=False)
+    options = {
+        "lmda_path": lams,
+        "tol": tol,
+        "max_iters": 10**9,
+        "early_exit": False,
+        "progress_bar": False,
+    }
 
     def solve() -> np.ndarray:
         if variant == "covariance":
@@ -66,7 +72,12 @@ def sklearn(problem: Problem, penalty: str, variant: str, tol: float, seconds: f
     from sklearn.linear_model import lasso_path
 
     X, y, lams = problem
-    options = dict(precompute=variant == "covariance", tol=tol, max_iter=10**8, copy_X=False)
+    options = {
+        "precompute": variant == "covariance",
+        "tol": tol,
+        "max_iter": 10**8,
+        "copy_X": False,
+    }
     return repeat(lambda: lasso_path(X, y, alphas=lams, **options)[1].T, seconds)
 
 
@@ -93,7 +104,7 @@ def celer(problem: Problem, penalty: str, variant: str, tol: float, seconds: flo
     from celer import celer_path
 
     X, y, lams = problem
-    options = dict(alphas=lams, tol=tol, prune=variant == "pruned", max_iter=1000)
+    options = {"alphas": lams, "tol": tol, "prune": variant == "pruned", "max_iter": 1000}
     return repeat(lambda: celer_path(X, y, "lasso", **options)[1].T, seconds)
 
 
@@ -143,7 +154,10 @@ class Peer(NamedTuple):
         if self.run is not glmnet:
             return find_spec(self.package) is not None
         probe = ["Rscript", "-e", f"find.package('{self.package}')"]
-        return bool(shutil.which("Rscript")) and not subprocess.run(probe, capture_output=True).returncode
+        return (
+            bool(shutil.which("Rscript"))
+            and not subprocess.run(probe, capture_output=True).returncode
+        )
 
 
 def _decades(loosest: int, tightest: int) -> list[float]:

@@ -100,7 +100,7 @@ def _require_room(shape: tuple[int, ...], reason: str) -> None:
 def _from_frame(X: Any, fitted: Columns | None) -> tuple[np.ndarray, Columns]:
     import narwhals as nw
 
-    frame = nw.from_native(X)
+    frame: Any = nw.from_native(X)
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     schema = frame.schema
     labels = tuple(schema) if fitted is None else fitted.labels
@@ -123,7 +123,7 @@ def _from_frame(X: Any, fitted: Columns | None) -> tuple[np.ndarray, Columns]:
     matrix = np.zeros((len(frame), sum(fitted.widths)), order="F")
     starts, unusable = np.cumsum([0, *fitted.widths])[:-1], []
     for label, known, start in zip(labels, fitted.levels, starts, strict=True):
-        column = frame.get_column(label)  # type: ignore[arg-type]
+        column = frame.get_column(label)
         if known is None:
             try:
                 matrix[:, start] = as_numbers("X", column.to_numpy())

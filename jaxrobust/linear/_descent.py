@@ -50,7 +50,7 @@ class Subproblem(NamedTuple):
         """Give terms whose sum is the objective's change, less its rounding error."""
         before, after = (self.penalty.profile(jnp.abs(at.coef), self.lams) for at in (start, end))
         loss = (end.coef - start.coef) * (start.gradient + end.gradient) / 2
-        return loss + (after - before * (1 + 8 * jnp.finfo(before.dtype).eps))
+        return loss + (after - before * (1 + 16 * jnp.finfo(before.dtype).eps))
 
     def kinked(self) -> Array:
         """Tell, for each column, whether a step must stop at zero."""
@@ -75,7 +75,9 @@ class Subproblem(NamedTuple):
         subgradient, curvature = self.derivatives(point)
         if self.penalty.singular:
             # This is the proximal residual to first order; doubling leaves room for the rest.
-            subgradient = 2 * subgradient / (1 + jnp.maximum(curvature, 0) / self.quadratic.diagonal)
+            subgradient = (
+                2 * subgradient / (1 + jnp.maximum(curvature, 0) / self.quadratic.diagonal)
+            )
         return jnp.abs(subgradient) - self.tolerance
 
 
@@ -182,10 +184,12 @@ def _descend_smoothly(
         length = jnp.where(leading, 1, jnp.minimum(wanted, 1 / nearest))
         lands = (nearness * length >= 1 - 4 * jnp.finfo(coef.dtype).eps) & ~leading
         trial = Point(jnp.where(lands, 0, coef + length * direction), gradient + length * product)
-        
+
         accepted = problem.rises(state.point, trial).sum() <= 0
         settled = accepted & (problem.excess(trial).max() <= 0)
-        point = Point(*(jnp.where(accepted, *pair) for pair in zip(trial, state.point, strict=True)))
+        point = Point(
+            *(jnp.where(accepted, *pair) for pair in zip(trial, state.point, strict=True))
+        )
         step = jnp.where((point.coef == 0) | leading, 0, point.coef - coef)
         reach = jnp.where(
             accepted | leading,
@@ -193,7 +197,9 @@ def _descend_smoothly(
             jnp.fmin(state.reach, length * jnp.abs(convex_bend) / fall) / _BACKTRACK,
         )
         shorter = state.scale / _BACKTRACK
-        scale = jnp.where(accepted, jnp.clip(state.scale * wanted, shorter, _LARGEST_SCALE), shorter)
+        scale = jnp.where(
+            accepted, jnp.clip(state.scale * wanted, shorter, _LARGEST_SCALE), shorter
+        )
         scale = jnp.where(leading, 1, scale)
         if caution is not None:
             # Letting columns in just after one has left would zigzag.
@@ -202,7 +208,9 @@ def _descend_smoothly(
             retry = (fall == 0) & ~leading
             step, reach = jnp.where(retry, state.step, step), jnp.where(retry, state.reach, reach)
             subgradient = jnp.where(retry, state.subgradient, subgradient)
-        return _Iterate(point, step, subgradient, scale, reach, caution, state.iterations + 1, settled)
+        return _Iterate(
+            point, step, subgradient, scale, reach, caution, state.iterations + 1, settled
+        )
 
     def unsettled(state: _Iterate) -> Array:
         return ~state.settled & (state.iterations < limit)
@@ -241,14 +249,20 @@ def _newton(
         bar = jnp.where(admits == _ALL, 0, jnp.where(admits == _WORST, outer, jnp.inf))
         entering = outside & (excess > 0) & (excess >= bar)
         # Where the Hessian is not positive definite, the penalty's concavity is left out of it.
-        damping = jnp.finfo(excess.dtype).eps * _DAMPING ** (1 + caution.failures.astype(excess.dtype))
+        damping = jnp.finfo(excess.dtype).eps * _DAMPING ** (
+            1 + caution.failures.astype(excess.dtype)
+        )
         shift = jnp.where(caution.failures == 0, curvature, jnp.maximum(curvature, 0))
         shift = shift + damping * problem.quadratic.diagonal
         direction = problem.quadratic.solve(~outside | entering, shift, -subgradient)
         # An entrant may only move against its subgradient.
-        checksum, wrong = reduce_together([direction], [jnp.where(entering, direction * subgradient, 0)])
+        checksum, wrong = reduce_together(
+            [direction], [jnp.where(entering, direction * subgradient, 0)]
+        )
         failed, refused = jnp.isnan(checksum), wrong > 0
-        direction = jnp.where(caution.failures > 0, _conjugate(state, subgradient, direction), direction)
+        direction = jnp.where(
+            caution.failures > 0, _conjugate(state, subgradient, direction), direction
+        )
         retry = failed | refused
         admits = jnp.where(retry, admits, jnp.minimum(admits, _WORST))
         admits = jnp.where(refused, jnp.where(admits == _ALL, _WORST, _NONE), admits)

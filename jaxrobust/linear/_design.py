@@ -105,7 +105,7 @@ class Design:
 
     def is_tall(self) -> bool:
         """Tell whether the distinct rows outnumber the columns in use."""
-        columns, seen = np.flatnonzero(self.used), set()
+        columns, seen = np.flatnonzero(self.used), set[bytes]()
         if len(self.X) <= len(columns):
             return False
         for start in range(0, len(self.X), len(columns) + 1):

@@ -52,7 +52,7 @@ def with_unpenalized(loss: Loss, task: Task, points: Points, coef: Array) -> Poi
 
 @jax.jit
 def ridge(
-    loss: GramLoss | DesignLoss, model: Model, penalty: Penalty, lams: Array | None
+    loss: GramLoss | DesignLoss, model: Model, penalty: Penalty, lams: ArrayLike | None
 ) -> tuple[Task, Points]:
     """Solve ridge at every strength, with equal factors, from one eigendecomposition."""
     task, _ = set_up(loss, model, penalty, lams)

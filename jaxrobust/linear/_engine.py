@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxrobust._checks import is_traced
 from jaxrobust.linear._certificate import Points
@@ -25,12 +27,14 @@ from jaxrobust.penalties import Penalty
 
 # Strengths per pass. More share the cost of a check; fewer lose less to a missed column.
 _WINDOW = 16
+# With so few columns that none can be missed, passes are longer.
+_LONG_WINDOW = 50
 _SMALLEST_WORKING_SET = 256
 # A working set doubles once the support fills this share of it.
-_FILL = 0.6
+_FILL = 0.8
 # A pass ends once a column ranked below this share of the working set has entered, since the
 # columns outside it are then likely to be next.
-_DEEP = 0.8
+_DEEP = 0.9
 # Up to this many columns, factoring is so cheap that Newton's method is used from the start.
 _NEWTON_COLUMNS = 64
 # Each strength earns conjugate gradients this many iterations, plus half of its support's size,
@@ -45,7 +49,8 @@ _PATIENCE = 6
 _MARGIN = 0.9
 # Control returns to Python, for interrupts and progress, after passes over this many entries.
 _ENTRIES_PER_CALL = 2**22
-_BUDGET = 3.0
+# For the same reason, a pass takes no new strength after about this many multiplications.
+_WORK_PER_PASS = 2**32
 
 # Called with the share of a path that is done.
 Report = Callable[[float], None]
@@ -66,19 +71,22 @@ class _Cursor(NamedTuple):
     support: Array
     stalled: Array
 
+    def pack(self) -> Array:
+        """Give the counts as one array, which takes one transfer to the host."""
+        return jnp.stack([count.astype(jnp.int32) for count in self])
+
 
 class _Progress(NamedTuple):
     """Everything that one pass hands to the next."""
 
     points: Points
-    cursor: _Cursor
+    cursor: Array
     trail: _Trail
     draft: Array  # The next strength's solution on the last working set, if it failed its check.
     drafted: Array
     priority: Array
     credit: Array
     attempts: Array
-    stats: Array
 
 
 class _Stage(NamedTuple):
@@ -88,31 +96,41 @@ class _Stage(NamedTuple):
     newton: bool
     largest: bool
 
-    def is_due(self, cursor: _Cursor) -> Array:
+    def is_due(self, cursor: Array | np.ndarray) -> Array:
         """Tell whether this stage can take the next pass, if no earlier one can."""
-        fits = self.largest | (cursor.support <= int(_FILL * self.size))
-        return (cursor.remaining > 0) & fits & (self.newton | ~cursor.stalled)
+        remaining, support, stalled = cursor
+        fits = self.largest | (support <= int(_FILL * self.size))
+        return (remaining > 0) & fits & (self.newton | (stalled == 0))
 
 
 def follow(
-    loss: Loss, model: Model, penalty: Penalty, lams: Array | None, report: Report | None = None
+    loss: Loss, model: Model, penalty: Penalty, lams: ArrayLike | None, report: Report | None = None
 ) -> tuple[Task, Points]:
     """Solve each positive strength of the decreasing ``lams``, or of the default grid."""
-    task, progress = _begin(loss, model, penalty, lams)
-    if is_traced(progress):
-        for stage in _stages(loss):
-            progress = _run_stage(loss, task, progress, 4 * _PATIENCE * task.ladder.length, stage)
-        return task, progress.points
+    stages = _stages(loss)
+    if len(stages) == 1 or is_traced(loss, model, penalty, lams):
+        return _follow_at_once(loss, model, penalty, lams)
 
+    loss = jax.device_put(loss)
+    task, progress = _begin(loss, model, penalty, lams)
     passes = max(1, _ENTRIES_PER_CALL // _entries(loss))
-    first = cursor = jax.device_get(progress.cursor)
-    for stage in _stages(loss):
+    first = cursor = np.array(progress.cursor)
+    for stage in stages:
         while stage.is_due(cursor):
             progress = _run_stage(loss, task, progress, passes, stage)
-            cursor = jax.device_get(progress.cursor)
+            cursor = np.array(progress.cursor)
             if report is not None:
-                report(1 - cursor.remaining / first.remaining)
-    global STATS; STATS = progress.stats
+                report(1 - float(_Cursor(*cursor).remaining / _Cursor(*first).remaining))
+    return task, progress.points
+
+
+@jax.jit
+def _follow_at_once(
+    loss: Loss, model: Model, penalty: Penalty, lams: ArrayLike | None
+) -> tuple[Task, Points]:
+    task, progress = _begin(loss, model, penalty, lams)
+    for stage in _stages(loss):
+        progress = _run_stage(loss, task, progress, 4 * _PATIENCE * task.ladder.length, stage)
     return task, progress.points
 
 
@@ -120,12 +138,18 @@ def _entries(loss: Loss) -> int:
     return max(leaf.size for leaf in jax.tree.leaves(loss))
 
 
+def _has_few_rows(loss: Loss) -> bool:
+    """Tell whether a sparse fit, with no more coefficients than rows, is always cheap to factor."""
+    return isinstance(loss, DesignLoss) and len(loss.y) <= _NEWTON_COLUMNS
+
+
 def _stages(loss: Loss) -> list[_Stage]:
     """List the stages in the order in which a path can need them."""
     p = len(loss.diagonal)
     if p <= _NEWTON_COLUMNS:
         return [_Stage(p, newton=True, largest=True)]
-    sizes = [_SMALLEST_WORKING_SET << doublings for doublings in range(p.bit_length())]
+    smallest = 2 * _NEWTON_COLUMNS if _has_few_rows(loss) else _SMALLEST_WORKING_SET
+    sizes = [smallest << doublings for doublings in range(p.bit_length())]
     sizes = [size for size in sizes if 1.5 * size <= p]
     if isinstance(loss, DesignLoss):
         # Past the last Gram matrix, sizes grow faster: only dense penalties get this far.
@@ -135,21 +159,22 @@ def _stages(loss: Loss) -> list[_Stage]:
 
 
 @jax.jit
-def _begin(loss: Loss, model: Model, penalty: Penalty, lams: Array | None) -> tuple[Task, _Progress]:
+def _begin(
+    loss: Loss, model: Model, penalty: Penalty, lams: ArrayLike | None
+) -> tuple[Task, _Progress]:
     """Start a path at its null fit."""
     task, (null, top, sparse) = set_up(loss, model, penalty, lams)
     count, p, dtype = len(task.ladder.lams), len(null.coef), null.coef.dtype
     support = jnp.where(sparse, ((task.factors == 0) & model.used).sum(dtype=jnp.int32), p)
     return task, _Progress(
         Points(jnp.zeros((count, p), dtype), jnp.zeros(count, dtype), jnp.zeros(count, bool)),
-        _Cursor(task.ladder.length, support, stalled=jnp.bool_(False)),
+        _Cursor(task.ladder.length, support, stalled=sparse & _has_few_rows(loss)).pack(),
         _Trail(null, top, velocity=jnp.zeros(p, dtype)),
         draft=null.coef,
         drafted=jnp.bool_(False),
         priority=_priority(loss, task, top, null.coef, null, null),
         credit=jnp.int32(_SAVINGS * _EARNINGS),
         attempts=jnp.int32(0),
-        stats=jnp.zeros(3, jnp.int32),
     )
 
 
@@ -171,19 +196,17 @@ def _run_stage(
 
 
 def _take_pass(loss: Loss, task: Task, progress: _Progress, stage: _Stage) -> _Progress:
-    cursor, old = progress.cursor, progress.trail
+    cursor, old = _Cursor(*progress.cursor), progress.trail
     columns = None if stage.largest else lax.top_k(progress.priority, stage.size)[1]
-    lanes = lax.iota(jnp.int32, _WINDOW)
+    lanes = lax.iota(jnp.int32, _LONG_WINDOW if stage.size <= _NEWTON_COLUMNS else _WINDOW)
     lams, slots = task.ladder.at(task.ladder.length - cursor.remaining + lanes)
     sweep = _sweep(loss, task, progress, stage, columns, lams)
-    coef = sweep.coef
-    if columns is not None:
-        coef = jnp.zeros((_WINDOW, len(task.factors)), coef.dtype).at[:, columns].set(coef)
-    points, gradient = check(loss, task, lams, coef)
+    points, gradient = check(loss, task, lams, sweep.coef, columns)
+    coef = points.coef
 
-    passed = lax.argmin(jnp.append(points.converged & (lanes < sweep.count), False), 0, jnp.int32)
+    passed = lax.argmin(jnp.append(points.converged & (lanes < sweep.solved), False), 0, jnp.int32)
     attempts = progress.attempts + 1
-    hopeless = sweep.exhausted & (sweep.count == 1) | (attempts >= 4 * _PATIENCE)
+    hopeless = sweep.exhausted & (sweep.solved == 1) | (attempts >= 4 * _PATIENCE)
     kept = jnp.maximum(passed, (hopeless & stage.newton).astype(jnp.int32))
     attempts = jnp.where(kept > 0, 0, attempts)
     slots = jnp.where(lanes < kept, slots, len(task.ladder.lams))
@@ -196,21 +219,20 @@ def _take_pass(loss: Loss, task: Task, progress: _Progress, stage: _Stage) -> _P
     lam_before = jnp.where(kept > 1, lams[kept - 2], old.lam)
     moved = _extend(before, lam_before, lane(kept - 1), lams[kept - 1])
     trail = jax.tree.map(partial(jnp.where, kept > 0), moved, old)
-    last = sweep.count - 1
+    last = sweep.solved - 1
     draft = lane(jnp.minimum(kept, last))
     crowded = (attempts > 0) & (attempts % _PATIENCE == 0)
     support = jnp.maximum(cursor.support, jnp.where(crowded, stage.size, sweep.support))
     stalled = cursor.stalled | sweep.exhausted | (attempts >= 2 * _PATIENCE)
     return _Progress(
         stored,
-        _Cursor(cursor.remaining - kept, support, stalled),
+        _Cursor(cursor.remaining - kept, support, stalled).pack(),
         trail,
         draft=draft.coef,
-        drafted=kept < sweep.count,
+        drafted=kept < sweep.solved,
         priority=_priority(loss, task, lams[last], trail.point.coef, draft, lane(last)),
         credit=sweep.credit,
         attempts=attempts,
-        stats=progress.stats + jnp.stack([1, sweep.iterations, sweep.iterations*stage.newton]).astype(jnp.int32),
     )
 
 
@@ -239,7 +261,7 @@ def _priority(
 class _Sweep(NamedTuple):
     coef: Array
     trail: _Trail
-    count: Array
+    solved: Array
     credit: Array
     iterations: Array
     support: Array
@@ -255,16 +277,19 @@ def _sweep(
     factors, draft = take(task.factors, columns), take(progress.draft, columns)
     point, lam, velocity = progress.trail
     trail = _Trail(Point(*(take(part, columns) for part in point)), lam, take(velocity, columns))
-    lanes = jnp.minimum(progress.cursor.remaining, _WINDOW)
-    budget = _iteration_budget(loss, stage)
+    cursor = _Cursor(*progress.cursor)
+    lanes = jnp.minimum(cursor.remaining, len(lams))
+    # Factoring runs many times faster per multiplication than a product with a vector does.
+    work = stage.size**2 * (1 + stage.newton * stage.size // 32)
+    budget = min(1 + _WORK_PER_PASS // work, 2**30)
 
     def solve_next(sweep: _Sweep) -> _Sweep:
-        lam, last = lams[sweep.count], sweep.trail.point
+        lam, last = lams[sweep.solved], sweep.trail.point
         tolerance = task.criterion.tolerance(task.penalty, lam, last.coef, quadratic.diagonal)
         problem = Subproblem(quadratic, task.penalty, lam * factors, _MARGIN * tolerance)
         guess = last.coef + (lam - sweep.trail.lam) * sweep.trail.velocity
         guess = jnp.where(guess * last.coef > 0, guess, 0)
-        guess = jnp.where((sweep.count == 0) & progress.drafted, draft, guess)
+        guess = jnp.where((sweep.solved == 0) & progress.drafted, draft, guess)
         earnings = _EARNINGS + sweep.support // 2
         credit = jnp.minimum(sweep.credit + earnings, _SAVINGS * earnings)
         limit = _MAX_NEWTON_STEPS + 4 * earnings if stage.newton else credit
@@ -272,9 +297,9 @@ def _sweep(
         used = (point.coef != 0).astype(lam.dtype)
         support, depth = reduce_together([used], [used * lax.iota(lam.dtype, stage.size)])
         return _Sweep(
-            sweep.coef.at[sweep.count].set(point.coef),
+            sweep.coef.at[sweep.solved].set(point.coef),
             _extend(last.coef, sweep.trail.lam, point, lam),
-            sweep.count + 1,
+            sweep.solved + 1,
             credit - iterations,
             sweep.iterations + iterations,
             support.astype(jnp.int32),
@@ -283,14 +308,10 @@ def _sweep(
         )
 
     def goes_on(sweep: _Sweep) -> Array:
-        return (sweep.count < lanes) & (sweep.iterations < budget) & ~(sweep.exhausted | sweep.stale)
+        return (
+            (sweep.solved < lanes) & (sweep.iterations < budget) & ~(sweep.exhausted | sweep.stale)
+        )
 
-    coef, none, no = jnp.zeros((_WINDOW, stage.size), lams.dtype), jnp.int32(0), jnp.bool_(False)
-    start = _Sweep(coef, trail, none, progress.credit, none, progress.cursor.support, no, no)
+    coef, none, no = jnp.zeros((len(lams), stage.size), lams.dtype), jnp.int32(0), jnp.bool_(False)
+    start = _Sweep(coef, trail, none, progress.credit, none, cursor.support, no, no)
     return lax.while_loop(goes_on, solve_next, start)
-
-
-def _iteration_budget(loss: Loss, stage: _Stage) -> int:
-    if stage.largest:
-        return 10**6
-    return int(_BUDGET * (20 + 15 * _entries(loss) / (stage.size**2 + 10**5)))

@@ -1,5 +1,6 @@
 """`fit_path`: the front door from a user's data to a certified path."""
 
+import math
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,7 @@ from jaxrobust.linear._path import Path
 from jaxrobust.linear._strengths import GRID_SIZE
 from jaxrobust.linear._task import Model
 from jaxrobust.penalties import Penalty, Ridge
-from jaxrobust.penalties._base import require_penalty
+from jaxrobust.penalties._base import grid_cells, grid_shape, require_penalty
 
 # Where a sparse penalty's default grid ends, as a share of λ_max.
 _TALL_DEPTH, _WIDE_DEPTH = 1e-4, 1e-2
@@ -134,7 +135,9 @@ def _factors(given: Any, columns: Columns | None) -> np.ndarray | None:
     if columns is None:
         return as_vector("penalty_factor", given)
     # A pandas series is a mapping too, unless its index is only the positions.
-    if isinstance(given, dict) or any(isinstance(key, str) for key in getattr(given, "keys", list)()):
+    if isinstance(given, dict) or any(
+        isinstance(key, str) for key in getattr(given, "keys", list)()
+    ):
         if unknown := set(given.keys()) - set(columns.labels):
             raise ValueError(f"penalty_factor names columns that X lacks: {list(unknown)}.")
         given = [given.get(label, 1.0) for label in columns.labels]
@@ -183,10 +186,8 @@ def _solve_grid(
     design: Design, model: Model, penalty: Penalty, lams: np.ndarray | None
 ) -> tuple[np.ndarray, Points]:
     """Solve a path for each shape parameter, side by side. Give the strengths and the points."""
-    leaves, structure = jax.tree.flatten(penalty)
-    leaves = np.broadcast_arrays(*leaves)
-    shape = leaves[0].shape if leaves else ()
-    penalties = [structure.unflatten([leaf[at] for leaf in leaves]) for at in np.ndindex(shape)]
+    shape = grid_shape(penalty)
+    penalties = [grid_cells(penalty, cell) for cell in range(math.prod(shape))]
     if not penalties:
         raise ValueError("The penalty's grid of shape parameters is empty.")
 
@@ -197,7 +198,7 @@ def _solve_grid(
         ladder = np.pad(-distinct, (0, -len(distinct) % GRID_SIZE))
         unpenalized = None if lams.all() else _least_squares(design, design.used)[0]
     closed_form = type(penalty) is Ridge and bool(np.all(model.factors == model.used))
-    loss = jax.device_put(design.loss)
+    loss = jax.device_put(design.loss) if shape else design.loss
 
     def solve_one(job: int) -> tuple[np.ndarray, ...]:
         solver = ridge if closed_form else partial(follow, report=partial(progress.report, job))
@@ -211,7 +212,10 @@ def _solve_grid(
         with Progress("fit_path") as progress:
             found, *points = solve_one(0)
         return found.copy(), Points(*points)  # type: ignore[arg-type]
-    with ThreadPoolExecutor(os.cpu_count()) as pool, Progress("fit_path", len(penalties)) as progress:
+    with (
+        ThreadPoolExecutor(os.cpu_count()) as pool,
+        Progress("fit_path", len(penalties)) as progress,
+    ):
         paths = list(pool.map(solve_one, range(len(penalties))))
     found, *points = (np.reshape(part, shape + part[0].shape) for part in zip(*paths, strict=True))
     return found, Points(*points)  # type: ignore[arg-type]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,8 +45,8 @@ class Solution:
 
 
 def solve(
-    X: ArrayLike,
-    y: ArrayLike,
+    X: Any,
+    y: Any,
     penalty: Penalty,
     lam: ArrayLike,
     *,
@@ -72,7 +72,7 @@ def solve(
         X,
         y,
         penalty,
-        [lam],  # type: ignore[arg-type]
+        [lam],
         sample_weight=sample_weight,
         penalty_factor=penalty_factor,
         fit_intercept=fit_intercept,
@@ -82,10 +82,10 @@ def solve(
 
 
 def solve_path(
-    X: ArrayLike,
-    y: ArrayLike,
+    X: Any,
+    y: Any,
     penalty: Penalty,
-    lams: ArrayLike,
+    lams: Any,
     *,
     sample_weight: ArrayLike | None = None,
     penalty_factor: ArrayLike | None = None,
@@ -116,16 +116,17 @@ def solve_path(
      [3.   0.  ]] [ True  True]
     """
     require_single(penalty)
-    given = X, y, lams, sample_weight, penalty_factor
-    X, y, lams, weights, factors = (item if item is None else _as_array(item) for item in given)
+    X, y, lams, weights, factors = map(_as_array, (X, y, lams, sample_weight, penalty_factor))
     y = y[:, 0] if y.shape[1:] == (1,) else y
     check_shapes(X, factors, y=y, sample_weight=weights)
     check_options(lams, weights, factors, tol)
     require_finite("X", X)
     require_finite("y", y)
 
-    dtype = jnp.result_type(jnp.float32, *(a.dtype for a in (X, y) if _is_float(a)))
-    dtype = dtype if _is_float(X) or _is_float(y) else jnp.result_type(0.0)
+    bits = [
+        jnp.finfo(data.dtype).bits for data in (X, y) if jnp.issubdtype(data.dtype, jnp.floating)
+    ]
+    dtype = jnp.result_type(jnp.float32 if max(bits, default=64) <= 32 else float)
     X, y, lams, tol = (jnp.asarray(item, dtype) for item in (X, y, lams, tol))
     data = _prepare(X, y, lams, weights, factors, tol, fit_intercept)
     model = data.model
@@ -139,16 +140,14 @@ def solve_path(
     return _finish(data, points)
 
 
-def _as_array(values: ArrayLike) -> Array:
+def _as_array(values: Any) -> Any:
+    if values is None:
+        return None
     # Concrete values stay on the host, where they can be checked even inside a trace.
     array = jnp.asarray(values) if is_traced(values) else np.asarray(values)
-    if jnp.iscomplexobj(array) or array.dtype.kind in "OSUMm":
+    if array.dtype.kind in "cOSUMm":
         raise TypeError(f"The kernels take real numbers, not {array.dtype}. Try fit_path.")
-    return array  # type: ignore[return-value]
-
-
-def _is_float(array: Array) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.floating)
+    return array
 
 
 class _Data(NamedTuple):

@@ -54,8 +54,8 @@ class Loss(Protocol):
     def diagonal(self) -> Array:
         """The curvature along each column, or 1 where the column is zero."""
 
-    def gradient(self, coef: Array) -> Array:
-        """Give the gradient, at full precision."""
+    def gradient(self, coef: Array, columns: Array | None = None) -> Array:
+        """Give the whole gradient at full precision, from the coefficients of these columns."""
 
     def quadratic(self, columns: Array | None, rough: bool) -> Quadratic:
         """Give the curvature on these columns (None for all); in float32 if ``rough``."""
@@ -112,8 +112,8 @@ class GramLoss(NamedTuple):
     moments: Array
     diagonal: Array
 
-    def gradient(self, coef: Array) -> Array:
-        product = matmul(coef, self.gram)
+    def gradient(self, coef: Array, columns: Array | None = None) -> Array:
+        product = matmul(coef, _rows(self.gram, columns))
         return product - jnp.broadcast_to(self.moments, product.shape)
 
     def quadratic(self, columns: Array | None, rough: bool) -> Quadratic:
@@ -128,8 +128,8 @@ class DesignLoss(NamedTuple):
     y: Array
     diagonal: Array
 
-    def gradient(self, coef: Array) -> Array:
-        fitted = matmul(coef, self.X.T)
+    def gradient(self, coef: Array, columns: Array | None = None) -> Array:
+        fitted = matmul(coef, take(self.X, columns).T)
         return matmul((fitted - jnp.broadcast_to(self.y, fitted.shape)) / len(self.y), self.X)
 
     def quadratic(self, columns: Array | None, rough: bool) -> Quadratic:
@@ -145,8 +145,19 @@ def take(array: Array, columns: Array | None) -> Array:
     return array if columns is None else array.at[..., columns].get(mode="promise_in_bounds")
 
 
+def _rows(matrix: Array, rows: Array | None) -> Array:
+    return (
+        matrix
+        if rows is None
+        else matrix.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
+
+
 def _submatrix(matrix: Array, columns: Array) -> Array:
-    return take(matrix.at[columns].get(mode="promise_in_bounds"), columns)
+    # One gather from the flat matrix is several times faster than one along each axis.
+    columns = columns.astype(int)
+    places = columns[:, None] * len(matrix) + columns[None]
+    return _rows(matrix.ravel(), places)
 
 
 def _masked_solve(matrix: Array, active: Array, shift: Array, rhs: Array) -> Array:

@@ -8,10 +8,12 @@ import jax
 import numpy as np
 
 from jaxrobust._checks import require_finite, require_nonnegative
+from jaxrobust._extras import import_extra
 from jaxrobust._tables import Columns, as_matrix, as_vector
 from jaxrobust.linear._certificate import Status
 from jaxrobust.linear._options import check_shapes
 from jaxrobust.penalties import Penalty
+from jaxrobust.penalties._base import grid_cells, grid_shape
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,15 +77,11 @@ class Path:
     def __getitem__(self, index: Any) -> "Path":
         """Pick by position along the leading axes: ``path[g]`` of a grid, or ``path[g, l]``."""
         places = np.arange(self.lams.size).reshape(self.lams.shape)[index]
-        shape, spare = self._grid_shape, self.lams.ndim - len(self._grid_shape)
+        spare = self.lams.ndim - len(grid_shape(self.penalty))
         cells = places // (self.lams.shape[-1] if spare else 1)
         if spare and cells.ndim and cells.size and (cells == cells[..., :1]).all():
             cells = cells[..., 0]
-        penalty = jax.tree.map(
-            lambda leaf: np.broadcast_to(leaf, shape).ravel()[cells] if np.ndim(leaf) else leaf,
-            self.penalty,
-        )
-        return dataclasses.replace(self._pick(places), penalty=penalty)
+        return dataclasses.replace(self._pick(places), penalty=grid_cells(self.penalty, cells))
 
     def at(self, lam: float) -> "Path":
         """Give the model at one strength; on a grid, one for each shape parameter.
@@ -91,12 +89,16 @@ class Path:
         Between two fitted strengths it is interpolated, and has `Status.INTERPOLATED`. For a
         certified model there, pass that strength to `fit_path`.
         """
-        if np.ndim(lam) or self.lams.ndim == len(self._grid_shape):
-            raise ValueError("at takes one strength, and needs a path that has several to pick from.")
+        if np.ndim(lam) or self.lams.ndim == len(grid_shape(self.penalty)):
+            raise ValueError(
+                "at takes one strength, and needs a path that has several to pick from."
+            )
         require_nonnegative("lam", lam)
         gaps = self.lams - lam
         same = np.abs(gaps) <= _SAME_STRENGTH * lam
-        nearest = same.any(-1, keepdims=True) & (np.abs(gaps) == np.abs(gaps).min(-1, keepdims=True))
+        nearest = same.any(-1, keepdims=True) & (
+            np.abs(gaps) == np.abs(gaps).min(-1, keepdims=True)
+        )
         gaps = np.where(nearest, 0, gaps)
         if ((gaps.max(-1) < 0) | (gaps.min(-1) > 0)).any():
             raise ValueError(
@@ -116,7 +118,9 @@ class Path:
             lams=np.where(span > 0, lam, below.lams)[()],
             coef=below.coef + share[..., None] * (above.coef - below.coef),
             intercept=below.intercept + share * (above.intercept - below.intercept),
-            status=np.where(sound, Status.INTERPOLATED, above.status | below.status).astype(np.int8)[()],
+            status=np.where(sound, Status.INTERPOLATED, above.status | below.status).astype(
+                np.int8
+            )[()],
             residual=np.where(span > 0, np.nan, below.residual)[()],
         )
 
@@ -146,16 +150,15 @@ class Path:
 
         The coefficients come last. One whose name is taken gets the prefix ``coef:``.
         """
-        import pandas as pd
-
-        spare = (1,) * (self.lams.ndim - len(self._grid_shape))
+        pandas = import_extra("pandas", "pandas")
+        spare = (1,) * (self.lams.ndim - len(grid_shape(self.penalty)))
         fields = {name: values.reshape(values.shape + spare) for name, values in self.grid.items()}
         fields |= {"lam": self.lams, "nonzero": self.nonzero, "converged": self.converged}
         fields |= {"residual": self.residual, "intercept": self.intercept}
         summary = {name: np.broadcast_to(v, self.lams.shape).ravel() for name, v in fields.items()}
         names = [f"coef:{name}" if name in summary else name for name in self.names]
-        coef = pd.DataFrame(self.coef.reshape(-1, len(names)), columns=names)
-        return pd.concat([pd.DataFrame(summary), coef], axis=1)
+        coef = pandas.DataFrame(self.coef.reshape(-1, len(names)), columns=names)
+        return pandas.concat([pandas.DataFrame(summary), coef], axis=1)
 
     def __repr__(self) -> str:
         def span(values: np.ndarray, form: str) -> str:
@@ -167,17 +170,17 @@ class Path:
         with np.printoptions(precision=3, threshold=8):
             penalty = repr(self.penalty)
         counts = np.bincount(np.ravel(self.status))
-        states = [f"{n} {Status(code).name.lower().replace('_', ' ')}" for code, n in enumerate(counts) if n]
+        states = [
+            f"{n} {Status(code).name.lower().replace('_', ' ')}"
+            for code, n in enumerate(counts)
+            if n
+        ]
         return (
             f"Path of {penalty}\n"
             f"  points:  {', '.join(states)}, in the shape {list(self.lams.shape)}\n"
             f"  lams:    {span(self.lams, '.4g')}\n"
             f"  nonzero: {span(np.asarray(self.nonzero), 'd')} of {self.coef.shape[-1]}"
         )
-
-    @property
-    def _grid_shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(*map(np.shape, jax.tree.leaves(self.penalty)))
 
     def _pick(self, places: np.ndarray) -> "Path":
         """Give the points at these flat positions."""

@@ -44,7 +44,9 @@ class Origin(NamedTuple):
     sparse: Array
 
 
-def set_up(loss: Loss, model: Model, penalty: Penalty, lams: Array | None) -> tuple[Task, Origin]:
+def set_up(
+    loss: Loss, model: Model, penalty: Penalty, lams: ArrayLike | None
+) -> tuple[Task, Origin]:
     """Set up the path through the decreasing ``lams``, or through the default grid."""
     factors, used, null_coef, variance, response_scale, depth, tol = map(jnp.asarray, model)
     variance = jnp.where(variance > 0, variance, 1)
@@ -57,12 +59,19 @@ def set_up(loss: Loss, model: Model, penalty: Penalty, lams: Array | None) -> tu
     signal = jnp.abs(gradient) > criterion.floor(null_coef, loss.diagonal)
     diagonal = jnp.where(used, loss.diagonal, 0)
     top, sparse = top_strength(penalty, jnp.where(signal, gradient, 0), diagonal, factors, variance)
-    ladder = Ladder.down_to(default_grid(top, sparse, depth) if lams is None else lams, top)
-    return Task(penalty, factors, criterion, ladder), Origin(Point(null_coef, gradient), top, sparse)
+    grid = default_grid(top, sparse, depth) if lams is None else jnp.asarray(lams)
+    ladder = Ladder.down_to(grid, top)
+    return Task(penalty, factors, criterion, ladder), Origin(
+        Point(null_coef, gradient), top, sparse
+    )
 
 
-def check(loss: Loss, task: Task, lams: Array, coef: Array) -> tuple[Points, Array]:
-    """Certify a stack of solutions. Also give the gradient of the loss at each."""
-    gradient = loss.gradient(coef)
+def check(
+    loss: Loss, task: Task, lams: Array, coef: Array, columns: Array | None = None
+) -> tuple[Points, Array]:
+    """Certify a stack of solutions that are zero outside ``columns``. Also give each gradient."""
+    gradient = loss.gradient(coef, columns)
+    if columns is not None:
+        coef = jnp.zeros_like(gradient).at[:, columns].set(coef)
     certify_one = partial(certify, task.penalty, task.criterion, task.factors, loss.diagonal)
     return Points(coef, *jax.vmap(certify_one)(lams, coef, gradient)), gradient

@@ -1,6 +1,7 @@
 """What every penalty shares: pytree handling, derivatives, and defaults built on `profile`."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Self, dataclass_transform
 
@@ -40,20 +41,25 @@ class Penalty:
         dataclasses.dataclass(frozen=True, repr=False)(cls)
         names = [field.name for field in dataclasses.fields(cls)]
 
-        def flatten(penalty: Penalty) -> tuple[list[Any], None]:
-            return [(jax.tree_util.GetAttrKey(n), getattr(penalty, n)) for n in names], None
+        probed = cls.singular is Penalty.singular
 
-        def unflatten(_: None, leaves: Any) -> Penalty:
+        def flatten(penalty: Penalty) -> tuple[list[Any], bool | None]:
+            children = [(jax.tree_util.GetAttrKey(n), getattr(penalty, n)) for n in names]
+            return children, penalty.singular if probed else None
+
+        def unflatten(singular: bool | None, leaves: Any) -> Penalty:
             # JAX puts placeholders in the leaves, so the constructor's checks must not run.
             penalty = object.__new__(cls)
             vars(penalty).update(zip(names, leaves, strict=True))
+            if probed:
+                vars(penalty)["singular"] = singular
             return penalty
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if not (value is None or isinstance(value, Penalty) or is_traced(value)):
+        for name, value in self._given().items():
+            if not (isinstance(value, Penalty) or is_traced(value)):
                 try:
                     numbers = np.array(value, dtype=float)
                 except (TypeError, ValueError):
@@ -62,19 +68,29 @@ class Penalty:
         self.check()
 
     def __repr__(self) -> str:
-        given = [f"{name}={value}" for name, value in vars(self).items() if value is not None]
+        given = [f"{name}={value}" for name, value in self._given().items()]
         return f"{type(self).__name__}({', '.join(given)})"
+
+    def _given(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: value for name, value in values.items() if value is not None}
 
     def check(self) -> None:
         """Raise a ``ValueError`` if a shape parameter is out of range."""
 
-    @property
+    @functools.cached_property
     def singular(self) -> bool:
         """Whether the slope or the curvature can be infinite at zero, as for ``|θ|^q``.
 
-        Solvers then move coefficients off zero, and certify them, with the proximal map.
+        Solvers then move coefficients off zero, and certify them, with the proximal map. That is
+        right for any penalty, but slower. Unless a subclass sets this, it is found by evaluating
+        both at zero, and is taken to be true for a penalty made from traced parameters.
         """
-        return False
+        if is_traced(self._given()):
+            return True
+        with jax.ensure_compile_time_eval():
+            zero, one = jnp.zeros(()), jnp.ones(())
+            return not np.isfinite(self.slope(zero, one) + self.curvature(zero, one)).all()
 
     def profile(self, size: Array, lam: Array) -> Array:
         """Give the penalty of each entry, from its absolute value ``size``."""
@@ -168,6 +184,21 @@ def cast(penalty: Penalty, dtype: Any) -> Penalty:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), penalty)
 
 
+def grid_shape(penalty: Penalty) -> tuple[int, ...]:
+    """Give the shape that a penalty's parameters broadcast to; empty for a single penalty."""
+    return np.broadcast_shapes(*map(np.shape, jax.tree.leaves(penalty)))
+
+
+def grid_cells(penalty: Penalty, cells: Any) -> Penalty:
+    """Give the penalty at these flat positions of its grid, with float64 parameters."""
+    shape = grid_shape(penalty)
+
+    def pick(leaf: Parameter) -> Parameter:
+        return np.float64(np.broadcast_to(leaf, shape).flat[cells] if np.ndim(leaf) else leaf)
+
+    return jax.tree.map(pick, penalty)
+
+
 def require_penalty(penalty: Any) -> None:
     """Refuse anything but an instance of `Penalty`."""
     if not isinstance(penalty, Penalty):
@@ -235,7 +266,7 @@ def _shrink(penalty: Penalty, size: Array, lam: Array, step: Array) -> Array:
 @_shrink.defjvp
 def _shrink_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Differentiate ``x - size + step · slope(x) = 0``, wherever ``x`` is not held at zero."""
-    penalty, size, lam, step = primals
+    penalty, _size, lam, step = primals
     x = _shrink(*primals)
     free = (lam == 0) | (step == 0)
     stiffness = 1 + jnp.where(free, 0, step * penalty.curvature(x, lam))

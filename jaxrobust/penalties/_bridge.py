@@ -25,13 +25,10 @@ class Bridge(Penalty):
     """
 
     q: Parameter = 0.5
+    singular = True
 
     def check(self) -> None:
         require("q", self.q, lambda q: (q > 0) & np.isfinite(q), "finite and greater than 0")
-
-    @property
-    def singular(self) -> bool:
-        return True
 
     def profile(self, size: Array, lam: Array) -> Array:
         return lam * size**self.q

@@ -14,6 +14,8 @@ class Lasso(Penalty):
     [-2.  0.  1.]
     """
 
+    singular = False
+
     def profile(self, size: Array, lam: Array) -> Array:
         return lam * size
 
@@ -27,6 +29,8 @@ class Ridge(Penalty):
     >>> print(Ridge().prox([-3.0, 0.5], lam=1.0))
     [-1.5   0.25]
     """
+
+    singular = False
 
     def profile(self, size: Array, lam: Array) -> Array:
         return lam * size**2 / 2
@@ -46,6 +50,7 @@ class ElasticNet(Penalty):
     """
 
     l1_ratio: Parameter = 0.5
+    singular = False
 
     def check(self) -> None:
         require("l1_ratio", self.l1_ratio, lambda r: (r >= 0) & (r <= 1), "between 0 and 1")

@@ -77,13 +77,12 @@ class _Weighted(Penalty):
     def profile(self, size: Array, lam: Array) -> Array:
         base, gamma = self._base().profile(size, lam), self._gamma(lam)
         exponent = _exponent(base, gamma)
-        # Near zero, and so for γ = ∞, 1 - exp(-u) cancels and its series takes over. This shares
-        # one exponential with the slope, and is several times faster than expm1.
-        small = (exponent < 0.25) & (gamma > 0)
-        series = jnp.ones_like(exponent)
-        for order in range(12, 1, -1):
-            series = 1 - exponent * (1 / order) * series
-        return jnp.where(small, base * series, jnp.where(small, 1, gamma) * (1 - jnp.exp(-exponent)))
+        # 1 - exp(-u) = 2t/(1 + t) with t = tanh(u/2), which never cancels and is faster than
+        # expm1. Its series takes over near zero, and so for γ = ∞.
+        half = jnp.tanh(exponent / 2)
+        small = (exponent < jnp.finfo(exponent.dtype).eps ** 0.5) & (gamma > 0)
+        bounded = jnp.where(small, 1, gamma) * (2 * half / (1 + half))
+        return jnp.where(small, base * (1 - exponent / 2), bounded)
 
     def slope(self, size: Array, lam: Array) -> Array:
         return self._base().slope(size, lam) * self._weight(size, lam)
@@ -135,8 +134,10 @@ class EntropyWeighted(_Weighted):
 class _Tied(_Weighted):
     """An entropy-weighted penalty whose γ is either fixed or tied to the strength."""
 
+    singular = False
+
     def check(self) -> None:
-        given = {name: value for name, value in vars(self).items() if value is not None}
+        given = self._given()
         if len(given) > 1:
             raise ValueError(f"{type(self).__name__} takes gamma or ratio, not both.")
         for name, value in given.items():
@@ -180,7 +181,9 @@ class EWL(_Tied):
         root = jnp.maximum(size - step * lam * jnp.exp(-exponent - w), 0)
         # Below the threshold zero is a local minimum, and only a concave objective has another.
         rival = jnp.where((log_concavity > 0) & (log_argument <= -1), root, 0)
-        return jnp.where(size > step * lam, root, best_of(self.profile, size, lam, step, 0 * root, rival))
+        return jnp.where(
+            size > step * lam, root, best_of(self.profile, size, lam, step, 0 * root, rival)
+        )
 
 
 class EWR(_Tied):

@@ -24,6 +24,7 @@ class MCP(Penalty):
     """
 
     gamma: Parameter = 3.0
+    singular = False
 
     def check(self) -> None:
         require_positive("gamma", self.gamma)
@@ -55,6 +56,7 @@ class SCAD(Penalty):
     """
 
     a: Parameter = 3.7
+    singular = False
 
     def check(self) -> None:
         require("a", self.a, lambda a: a > 2, "greater than 2")

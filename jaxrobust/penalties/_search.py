@@ -103,8 +103,9 @@ def search_prox(profile: Profile, slope: Profile, size: Array, lam: Array, step:
     start = _Scan((empty, empty), (unseen, unseen), zero, falling(zero))
     scan, _ = lax.scan(visit, start, jnp.asarray(_EDGES, size.dtype))
     cells = jax.tree.map(lambda *ends: jnp.stack(ends), *scan.cells)
-    lowest, runner_up = lax.fori_loop(0, jnp.finfo(size.dtype).nmant + 1, jax.vmap(
-        bisect, in_axes=(None, 0)), cells).high
+    lowest, runner_up = lax.fori_loop(
+        0, jnp.finfo(size.dtype).nmant + 1, jax.vmap(bisect, in_axes=(None, 0)), cells
+    ).high
     # Zero competes only where it is a local minimum, and so does a cell that was never filled.
     fallback = jnp.where(start.falling, lowest, zero)
     runner_up = jnp.where(jnp.isfinite(scan.objectives[1]), runner_up, lowest)

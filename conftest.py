@@ -1,0 +1,34 @@
+"""Settings for all tests, the examples in docstrings and docs included."""
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+from jaxrobust._compat import enable_x64
+
+matplotlib.use("Agg")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def x64():
+    with enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry for each program that XLA compiles during the test."""
+    events, active = [], [True]
+
+    def record(event, duration, **_):
+        if active and event == "/jax/core/compile/backend_compile_duration":
+            events.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield events
+    active.clear()

@@ -1,0 +1,50 @@
+"""The sections of the tour. Each prints what it finds, and draws on three axes."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrobust import linear, penalties, plot
+from jaxrobust._extras import import_extra
+
+_RATIOS = [1.5, 3.0, 10.0, 30.0, 100.0]
+_MODEL_SIZE = 3
+
+
+def paths(axes: Sequence[Any]) -> None:
+    """Fit the entropy-weighted lasso over a λ × γ grid, beside the lasso."""
+    datasets = import_extra("sklearn.datasets", "scikit-learn")
+    X, y = datasets.load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    X = (X - X.mean()) / X.std()
+    held_out = np.arange(len(y)) % 3 == 0
+    train = X[~held_out], y[~held_out]
+    print(f"Diabetes progression: {len(train[1])} patients to fit, {held_out.sum()} held out.\n")
+
+    lasso = linear.fit_path(*train, penalties.Lasso())
+    linear.fit_path(*train, penalties.EWL(_RATIOS))
+    start = time.perf_counter()
+    grid = linear.fit_path(*train, penalties.EWL(_RATIOS))
+    print(f"{grid}\n  time:    {1e3 * (time.perf_counter() - start):.0f} ms, once compiled\n")
+
+    def error(path: linear.Path) -> np.ndarray:
+        return np.sqrt(((path.predict(X[held_out]) - y[held_out].to_numpy()) ** 2).mean(-1))
+
+    print(f"The last model on each path with at most {_MODEL_SIZE} features, and its least error.")
+    print("'Kept' is the size of its coefficients as a share of an unpenalised refit's.\n")
+    print(f"{'penalty':18}{'λ':>6}  {'features':16}{'kept':>5}{'held-out RMSE':>15}{'least':>7}")
+    for path in lasso, *(grid[row] for row in range(len(_RATIOS))):
+        model = path[np.flatnonzero(path.nonzero <= _MODEL_SIZE)[-1]]
+        chosen = list(X.columns[model.coef != 0])
+        refit = linear.fit_path(train[0][chosen], train[1], penalties.Lasso(), lams=0)
+        kept = np.abs(model.coef).sum() / np.abs(refit.coef).sum()
+        print(
+            f"{path.penalty!r:18}{model.lams:6.2f}  {' '.join(chosen):16}{kept:5.0%}"
+            f"{error(model):15.1f}{error(path).min():7.1f}"
+        )
+    print()
+
+    plot.coefficients(lasso, axes[0], named=5)
+    plot.coefficients(grid[1], axes[1], named=5)
+    plot.grid(grid, error(grid), axes[2], label="held-out RMSE").set_title("EWL over λ × γ")

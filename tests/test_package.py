@@ -1,0 +1,56 @@
+"""Imports, exports, progress and the tour."""
+
+import pathlib
+import subprocess
+import sys
+
+import pytest
+
+import jaxrobust
+from jaxrobust import _progress
+from jaxrobust._extras import import_extra
+
+ROOT = pathlib.Path(__file__).parents[1]
+
+
+def python(*arguments):
+    return subprocess.check_output([sys.executable, *arguments], cwd=ROOT, encoding="utf-8")
+
+
+def test_importing_touches_no_device_and_no_extra():
+    script = (
+        "import sys, jaxrobust; assert 'jax' not in sys.modules;"
+        "[getattr(jaxrobust, name) for name in jaxrobust.__all__];"
+        "from jax._src.xla_bridge import backends_are_initialized;"
+        "print(backends_are_initialized(), {'matplotlib', 'pandas', 'flax'} & set(sys.modules))"
+    )
+    assert python("-c", script).strip() == "False set()"
+
+
+@pytest.mark.parametrize("area", jaxrobust.__all__)
+def test_every_export_is_documented(area):
+    module = getattr(jaxrobust, area)
+    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    for name in module.__all__:
+        assert getattr(module, name).__doc__, name
+        assert f"`{name}" in manual or f".{name}" in manual, name
+
+
+def test_a_missing_extra_gives_an_install_hint():
+    with pytest.raises(ModuleNotFoundError, match="pip install some-package"):
+        import_extra("some_absent_module", "some-package")
+
+
+def test_progress_stops_its_workers_once_the_caller_has_left(monkeypatch):
+    monkeypatch.setattr(_progress, "_DELAY_SECONDS", -1)
+    with _progress.Progress("work", jobs=2) as progress:
+        progress.report(0, 0.5)
+    with pytest.raises(KeyboardInterrupt):
+        progress.report(1, 0.5)
+
+
+def test_the_tour(tmp_path):
+    output = python("-X", "utf8", "-m", "jaxrobust", "--figure", tmp_path / "tour.png")
+    assert "500 converged" in output
+    assert "Lasso()" in output
+    assert (tmp_path / "tour.png").read_bytes().startswith(b"\x89PNG")
