@@ -266,7 +266,7 @@ def _newton(
         retry = failed | refused
         admits = jnp.where(retry, admits, jnp.minimum(admits, _WORST))
         admits = jnp.where(refused, jnp.where(admits == _ALL, _WORST, _NONE), admits)
-        failures = jnp.where(retry, caution.failures + failed, 0)
+        failures = jnp.where(retry, caution.failures + failed.astype(jnp.int32), 0)
         return jnp.where(retry, 0, direction), _Caution(failures, admits)
 
     return lax.cond(state.iterations == 0, lambda: (subgradient, caution), solve)

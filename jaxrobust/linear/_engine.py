@@ -223,7 +223,7 @@ def _take_pass(loss: Loss, task: Task, progress: _Progress, stage: _Stage) -> _P
     draft = lane(jnp.minimum(kept, last))
     crowded = (attempts > 0) & (attempts % _PATIENCE == 0)
     support = jnp.maximum(cursor.support, jnp.where(crowded, stage.size, sweep.support))
-    stalled = cursor.stalled | sweep.exhausted | (attempts >= 2 * _PATIENCE)
+    stalled = (cursor.stalled != 0) | sweep.exhausted | (attempts >= 2 * _PATIENCE)
     return _Progress(
         stored,
         _Cursor(cursor.remaining - kept, support, stalled).pack(),

@@ -153,7 +153,7 @@ def _least_squares(design: Design, columns: np.ndarray) -> tuple[np.ndarray, boo
     if not columns.any():
         return coef, True
     coef[columns], rank = least_squares(design.matrix(columns), design.y)
-    return coef, bool(rank == columns.sum())
+    return coef, int(rank) == columns.sum()
 
 
 def _model(design: Design, factors: np.ndarray, tol: float) -> Model:

@@ -174,7 +174,8 @@ class Penalty:
             # Half precision has too few digits for the root finders.
             working = dtype if jnp.finfo(dtype).bits >= 32 else jnp.float32
             arrays = jnp.broadcast_arrays(*(jnp.asarray(item, working) for item in (leaf, *rest)))
-            return function(cast(self, working), *arrays).astype(dtype)
+            result = function(cast(self, working), *arrays)
+            return result if function is _total else result.astype(dtype)
 
         return jax.tree.map(apply, tree, *(jax.tree.broadcast(item, tree) for item in trees))
 

@@ -60,6 +60,7 @@ def test_no_small_move_improves_a_composite_or_users_penalty(name):
     path = fit_path(X, y, make(2.0), tol=1e-9)
     assert path.nonzero[0] == 0
     assert path.nonzero[-1] >= 5
+    path = path[1:]  # At λ_max itself, a very concave penalty makes zero a saddle.
 
     def objective(coef):
         penalty = formula(np.abs(coef), path.lams[:, None], 2.0).sum(1)

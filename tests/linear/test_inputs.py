@@ -93,7 +93,7 @@ def test_frames_keep_names_and_predict_by_name(library):
     assert_same(path, fit(penalty_factor=[1, 1, 0, 1, 1, 1]))
     shuffled = library.DataFrame({"note": ["x"] * 40} | {name: frame[name] for name in NAMES[::-1]})
     assert_allclose(path.predict(shuffled), path.predict(X))
-    with pytest.raises(ValueError, match="lacks columns.*'f'"):
+    with pytest.raises(ValueError, match=r"lacks columns.*'f'"):
         path.predict(frame[NAMES[:5]])
 
 
@@ -110,7 +110,7 @@ def test_categories_become_unscaled_indicators(library, dtype):
     assert_allclose(path.coef * [X[:, 0].std(), 1, 1, 1], expected.coef, atol=1e-7)
     new = path.predict(table([1.0, 2.0], ["w", "unseen"]))
     assert_allclose(new, path.predict([[1, 0, 0, 1], [2, 0, 0, 0]]))
-    with pytest.raises(ValueError, match="missing value.*row 1, column 'kind"):
+    with pytest.raises(ValueError, match=r"missing value.*row 1, column 'kind"):
         path.predict(table([1.0, 2.0], ["w", None]))
 
 

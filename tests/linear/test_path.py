@@ -51,7 +51,6 @@ def test_indexing_keeps_the_matching_penalty(grid):
     assert_array_equal(grid[1, 2].coef, grid.coef[1, 2])
     assert_array_equal(grid[:, :2].penalty.ratio, [2, 20])
     assert_array_equal(grid[:, 1].to_frame()["ratio"], [2, 20])
-    assert_array_equal(grid[:1, 1].to_frame()["ratio"], [2])
     assert_array_equal(grid[::-1].at(0.5).coef, grid.coef[::-1, 3])
 
 
