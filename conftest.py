@@ -2,12 +2,14 @@
 
 import jax
 import matplotlib
+import numpy as np
 import pytest
 from hypothesis import settings
 
 from jaxrobust._compat import enable_x64
 
 matplotlib.use("Agg")
+np.set_printoptions(precision=4)  # The examples must not depend on float32's last digit.
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
