@@ -1,9 +1,11 @@
 """Checks on values that may be traced, shared by kernels and front doors."""
 
+import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 
@@ -12,21 +14,33 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def require(name: str, value: Any, holds: Callable[[np.ndarray], Any], condition: str) -> None:
-    """Raise a ``ValueError`` at the first entry of a concrete ``value`` that fails ``holds``."""
+def require(name: str, value: Any, holds: Callable[[Any], Any], condition: str) -> Any:
+    """Raise a ``ValueError`` at the first entry of a concrete ``value`` that fails ``holds``.
+
+    For a traced value, tell whether it holds instead.
+    """
     if is_traced(value):
-        return
+        return holds(jnp.asarray(value)).all()
     values = np.asarray(value)
+    if values.dtype.kind in "cOSUMm":
+        raise TypeError(f"{name} must be {condition}, not {reprlib.repr(value)}.")
     valid = np.asarray(holds(values))
     if not valid.all():
         index = tuple(np.argwhere(~valid)[0].tolist())
         where = f"{name}[{', '.join(map(str, index))}]" if index else "it"
         raise ValueError(f"{name} must be {condition}, but {where} is {values[index]}.")
+    return True
 
 
 def require_nonnegative(name: str, value: Any) -> None:
     """Require finite entries that are at least zero."""
-    require(name, value, lambda v: (v >= 0) & np.isfinite(v), "finite and at least 0")
+    require(name, value, lambda v: (v >= 0) & (v < np.inf), "finite and at least 0")
+
+
+def require_one(name: str, value: Any) -> None:
+    """Refuse a list or an array where one number belongs."""
+    if np.ndim(value):
+        raise ValueError(f"{name} must be one number, but its shape is {np.shape(value)}.")
 
 
 def require_finite(name: str, values: Any, columns: Sequence[Any] | None = None) -> None:

@@ -1,6 +1,8 @@
 """Turn what users bring (arrays, lists, sparse matrices, data frames) into float64 arrays."""
 
 import dataclasses
+import math
+import reprlib
 from collections.abc import Hashable
 from typing import Any
 
@@ -42,6 +44,9 @@ def as_matrix(X: Any, fitted: Columns | None = None) -> tuple[np.ndarray, Column
 
     With ``fitted``, a frame's columns are found by name, and its levels are the fitted ones.
     """
+    # A series is one column, with its name and its categories.
+    if hasattr(X, "to_frame") and (fitted is None or len(fitted.labels) == 1):
+        X = X.to_frame()
     if hasattr(X, "columns"):
         return _from_frame(X, fitted)
     if hasattr(X, "toarray"):
@@ -61,6 +66,8 @@ def as_vector(name: str, values: Any) -> np.ndarray | None:
 
 def as_numbers(name: str, values: Any) -> np.ndarray:
     """Give a float64 array, with NaN for whatever is missing."""
+    if isinstance(values, dict):
+        raise TypeError(f"{name} is a dict. Make it an array, or a data frame.")
     if isinstance(values, np.ma.MaskedArray):
         values = np.where(values.mask, np.nan, values.data)
     try:
@@ -81,7 +88,7 @@ def _as_number(name: str, entry: Any, shape: tuple[int, ...], position: int) -> 
     if isinstance(entry, str | bytes) or not hasattr(entry, "__float__"):
         index = [int(i) for i in np.unravel_index(position, shape)]
         raise TypeError(
-            f"{name} must hold numbers, but {name}{index or ''} is {str(entry)!r}. Make text into "
+            f"{name} must hold numbers, but {name}{index or ''} is {reprlib.repr(str(entry))}. Make text into "
             "numbers, or into a category column of a data frame."
         )
     return float(entry)
@@ -130,10 +137,20 @@ def _from_frame(X: Any, fitted: Columns | None) -> tuple[np.ndarray, Columns]:
             except TypeError:
                 unusable.append(label)
             continue
+        values = column.to_list()
+        missing = column.is_null().to_numpy()
+        missing = missing | np.array([isinstance(v, float) and math.isnan(v) for v in values], bool)
         places = {level: start + place for place, level in enumerate(known)}
-        found = np.array([places.get(level, -1) for level in column.to_list()], dtype=int)
+        found = np.array([places.get(value, -1) for value in values], dtype=int)
+        texts = {isinstance(level, str) for level in known}
+        for row in np.flatnonzero((found < 0) & ~missing):
+            if isinstance(values[row], str) not in texts:
+                raise TypeError(
+                    f"Column {label!r} holds {values[row]!r}, but was fitted with levels such as "
+                    f"{known[0]!r}. Convert it to the same type."
+                )
         matrix[np.flatnonzero(found >= 0), found[found >= 0]] = 1
-        matrix[column.is_null().to_numpy(), start] = np.nan
+        matrix[missing, start] = np.nan
     if unusable:
         raise TypeError(
             f"X has columns of text, dates or other objects: {_some(unusable)}. Make them numbers "

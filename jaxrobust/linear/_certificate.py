@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrobust.linear._loss import matmul
+from jaxrobust._precision import matmul
 from jaxrobust.linear._reduce import reduce_together
 from jaxrobust.penalties import Penalty
 
@@ -25,7 +25,7 @@ class Status(enum.IntEnum):
     NOT_CONVERGED = 1
     """The solver ran out of iterations, or of precision."""
     INVALID = 2
-    """A kernel was traced with NaN, ∞ or a negative strength. The coefficients are NaN."""
+    """A kernel was traced with NaN, ∞ or a value out of range. The coefficients are NaN."""
     INTERPOLATED = 3
     """`Path.at` drew a line between two converged points. There is no certificate."""
 
@@ -35,6 +35,7 @@ class Criterion(NamedTuple):
 
     tol: Array
     null_gradient: Array
+    unit_gradient: Array  # The same, were each column scaled to a curvature of 1.
     response_scale: Array
     factor: Array  # The largest penalty factor up to 1, so that small ones loosen nothing.
 
@@ -42,7 +43,9 @@ class Criterion(NamedTuple):
         """Give the largest violation that each column may have at the strength ``lam``."""
         threshold = penalty.slope(jnp.zeros_like(lam), self.factor * lam)
         scale = jnp.where(threshold > 0, _THRESHOLD_MULTIPLE * threshold, jnp.inf)
-        wanted = self.tol * jnp.minimum(self.null_gradient, scale)
+        scale = jnp.minimum(self.null_gradient, scale)
+        # A column in large units must not loosen the test of the others.
+        wanted = self.tol * jnp.minimum(scale, self.unit_gradient * jnp.sqrt(diagonal))
         return jnp.maximum(wanted, self.floor(coef, diagonal))
 
     def floor(self, coef: Array, diagonal: Array) -> Array:

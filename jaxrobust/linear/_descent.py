@@ -50,7 +50,8 @@ class Subproblem(NamedTuple):
         """Give terms whose sum is the objective's change, less its rounding error."""
         before, after = (self.penalty.profile(jnp.abs(at.coef), self.lams) for at in (start, end))
         loss = (end.coef - start.coef) * (start.gradient + end.gradient) / 2
-        return loss + (after - before * (1 + 16 * jnp.finfo(before.dtype).eps))
+        change = after - before * (1 + 16 * jnp.finfo(before.dtype).eps)
+        return loss + jnp.where(self.lams == 0, 0, change)
 
     def kinked(self) -> Array:
         """Tell, for each column, whether a step must stop at zero."""

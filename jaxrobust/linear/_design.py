@@ -48,6 +48,7 @@ class Design:
         given, root = X, None
         if weights is not None:
             if not weights.all():
+                require_finite("X", X, names)
                 X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
             weights = weights / weights.max()
             root = np.sqrt(weights / weights.mean())

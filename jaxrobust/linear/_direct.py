@@ -1,14 +1,19 @@
 """The solutions that have a closed form: least squares, and ridge."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxrobust._checks import is_traced
+from jaxrobust._precision import matmul
 from jaxrobust.linear._certificate import Points
-from jaxrobust.linear._loss import DesignLoss, GramLoss, Loss, matmul
+from jaxrobust.linear._engine import Report, follow
+from jaxrobust.linear._loss import DesignLoss, GramLoss, Loss
 from jaxrobust.linear._task import Model, Task, check, set_up
 from jaxrobust.penalties import Penalty, Ridge
 
@@ -50,11 +55,30 @@ def with_unpenalized(loss: Loss, task: Task, points: Points, coef: Array) -> Poi
     )
 
 
-@jax.jit
 def ridge(
+    loss: GramLoss | DesignLoss,
+    model: Model,
+    penalty: Penalty,
+    lams: ArrayLike | None,
+    report: Report | None = None,
+) -> tuple[Task, Points]:
+    """Solve ridge with equal factors: in closed form, unless that fails its certificate.
+
+    It can fail where columns differ so much in scale that small eigenvalues are lost.
+    """
+    task, points = _ridge(loss, model, penalty, lams)
+    if not is_traced(points) and np.asarray(points.converged).all():
+        return task, points
+    sound = points.converged.all()
+    _, followed = follow(loss, model, penalty, jnp.where(sound, 0, task.ladder.lams), report)
+    return task, jax.tree.map(partial(jnp.where, sound), points, followed)
+
+
+@jax.jit
+def _ridge(
     loss: GramLoss | DesignLoss, model: Model, penalty: Penalty, lams: ArrayLike | None
 ) -> tuple[Task, Points]:
-    """Solve ridge at every strength, with equal factors, from one eigendecomposition."""
+    """Solve every strength from one eigendecomposition, with one step of refinement."""
     task, _ = set_up(loss, model, penalty, lams)
     lams = task.ladder.lams
     if isinstance(loss, GramLoss):
@@ -67,7 +91,9 @@ def ridge(
         dual = solve(y)
         coef = matmul(dual, X) / len(X)
         coef -= matmul(solve(matmul(coef, X.T) + lams[:, None] * dual - y), X) / len(X)
-    return task, check(loss, task, lams, jnp.where(jnp.asarray(model.used)[None], coef, 0))[0]
+    points, _ = check(loss, task, lams, jnp.where(jnp.asarray(model.used)[None], coef, 0))
+    # Zero strengths are padding, or are left to `least_squares`.
+    return task, points._replace(converged=points.converged | (lams == 0))
 
 
 def _shifted_solver(matrix: Array, lams: Array) -> Callable[[Array], Array]:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrobust._checks import require_concrete, require_finite, require_nonnegative
+from jaxrobust._checks import require_concrete, require_finite, require_nonnegative, require_one
 from jaxrobust._compat import enable_x64
 from jaxrobust._progress import Progress
 from jaxrobust._tables import Columns, as_matrix, as_numbers, as_vector
@@ -20,13 +20,11 @@ from jaxrobust.linear._direct import least_squares, ridge, with_unpenalized
 from jaxrobust.linear._engine import follow
 from jaxrobust.linear._options import check_options, check_shapes
 from jaxrobust.linear._path import Path
-from jaxrobust.linear._strengths import GRID_SIZE
+from jaxrobust.linear._strengths import GRID_SIZE, TALL_DEPTH, WIDE_DEPTH
 from jaxrobust.linear._task import Model
 from jaxrobust.penalties import Penalty, Ridge
 from jaxrobust.penalties._base import grid_cells, grid_shape, require_penalty
 
-# Where a sparse penalty's default grid ends, as a share of λ_max.
-_TALL_DEPTH, _WIDE_DEPTH = 1e-4, 1e-2
 # The strength of an adaptive fit's ridge pilot, as a share of the mean eigenvalue of XᵀX/n.
 _PILOT_STRENGTH = 0.1
 
@@ -65,7 +63,7 @@ def fit_path(
         family: The loss: ``"gaussian"`` is least squares.
         sample_weight: The row weights w, which are scaled to mean 1.
         penalty_factor: The factors f, used as given. At 0 a column is unpenalised, and at ∞ it is
-            left out. For a frame, a mapping from column names also works; the rest get 1.
+            left out. A mapping from column names or numbers also works; the rest get 1.
         offset: A known part of each row's prediction.
         standardize: Whether the penalty sees each column scaled to variance 1. The result is on
             the data's own scale either way.
@@ -93,10 +91,14 @@ def fit_path(
             raise TypeError(f"{name} must be True or False, not {flag!r}.")
     X, columns = as_matrix(X)
     y, offset = as_vector("y", [] if y is None else y), as_vector("offset", offset)
-    weights, factors = as_vector("sample_weight", sample_weight), _factors(penalty_factor, columns)
+    weights, factors = (
+        as_vector("sample_weight", sample_weight),
+        _factors(penalty_factor, columns, X.shape[-1]),
+    )
     lams = None if lams is None else np.atleast_1d(as_numbers("lams", lams))
     check_shapes(X, factors, y=y, sample_weight=weights, offset=offset)
     check_options(lams, weights, factors, tol)
+    require_one("adaptive", adaptive)
     require_nonnegative("adaptive", adaptive)
     require_finite("y", y)
     if offset is not None:
@@ -111,7 +113,7 @@ def fit_path(
     design = build(excluded=np.isinf(factors))
     with enable_x64(True):
         if adaptive:
-            factors = _adapt(design, factors, adaptive)
+            factors = _adapt(design, factors, adaptive, _spare(design, columns, fit_intercept))
             if np.isinf(factors[design.used]).any():
                 design = build(excluded=np.isinf(factors))
         lams, points = _solve_grid(design, _model(design, factors, tol), penalty, lams)
@@ -127,33 +129,37 @@ def fit_path(
             stacklevel=2,
         )
     residual = np.asarray(points.residual)
+    penalty = penalty.for_response(design.variance or 1.0)
     return Path(lams, coef, intercept, status, residual, penalty, columns, offset is not None)
 
 
-def _factors(given: Any, columns: Columns | None) -> np.ndarray | None:
-    """Give a factor for each coefficient, from one for each of a frame's columns too."""
-    if columns is None:
-        return as_vector("penalty_factor", given)
-    # A pandas series is a mapping too, unless its index is only the positions.
-    if isinstance(given, dict) or any(
-        isinstance(key, str) for key in getattr(given, "keys", list)()
-    ):
-        if unknown := set(given.keys()) - set(columns.labels):
+def _factors(given: Any, columns: Columns | None, p: int) -> np.ndarray | None:
+    """Give a factor for each coefficient: from a list, or from a mapping of labels or names."""
+    keys = list(given.keys()) if hasattr(given, "keys") else []
+    # A pandas series is a mapping too, unless its index says nothing about X's columns.
+    named = columns is not None and keys != list(range(len(keys)))
+    if isinstance(given, dict) or named:
+        columns = columns or Columns(tuple(range(p)), (None,) * p)
+        if unknown := set(keys) - {*columns.labels, *columns.names}:
             raise ValueError(f"penalty_factor names columns that X lacks: {list(unknown)}.")
-        given = [given.get(label, 1.0) for label in columns.labels]
+        lookup, owners = dict(given), np.repeat(range(len(columns.labels)), columns.widths)
+        given = [
+            lookup.get(name, lookup.get(columns.labels[owner], 1.0))
+            for name, owner in zip(columns.names, owners, strict=True)
+        ]
     factors = as_vector("penalty_factor", given)
-    if factors is not None and factors.shape == (len(columns.labels),):
+    if factors is not None and columns is not None and factors.shape == (len(columns.labels),):
         return np.repeat(factors, columns.widths)
     return factors
 
 
-def _least_squares(design: Design, columns: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Fit the columns in this mask alone, and tell whether the fit is unique."""
+def _least_squares(design: Design, columns: np.ndarray) -> tuple[np.ndarray, int]:
+    """Fit the columns in this mask alone, and give their rank."""
     coef = np.zeros(len(columns))
     if not columns.any():
-        return coef, True
+        return coef, 0
     coef[columns], rank = least_squares(design.matrix(columns), design.y)
-    return coef, int(rank) == columns.sum()
+    return coef, int(rank)
 
 
 def _model(design: Design, factors: np.ndarray, tol: float) -> Model:
@@ -164,17 +170,30 @@ def _model(design: Design, factors: np.ndarray, tol: float) -> Model:
         _least_squares(design, used & (factors == 0))[0],
         np.float64(design.variance),
         np.sqrt(design.y @ design.y / len(design.y)),
-        np.float64(_TALL_DEPTH if design.is_tall() else _WIDE_DEPTH),
+        np.float64(TALL_DEPTH if design.is_tall() else WIDE_DEPTH),
         np.float64(tol),
     )
 
 
-def _adapt(design: Design, factors: np.ndarray, power: float) -> np.ndarray:
+def _spare(design: Design, columns: Columns | None, fit_intercept: bool) -> int:
+    """Count the indicators that are redundant because each category's add up to a constant."""
+    if columns is None:
+        return 0
+    blocks = np.split(np.arange(len(design.used)), np.cumsum(columns.widths)[:-1])
+    complete = sum(
+        bool(design.X[:, block[design.used[block]]].any(1).all())
+        for block, levels in zip(blocks, columns.levels, strict=True)
+        if levels is not None
+    )
+    return complete if fit_intercept else max(complete - 1, 0)
+
+
+def _adapt(design: Design, factors: np.ndarray, power: float, spare: int) -> np.ndarray:
     """Divide the factors by a power of the pilot's coefficients, on the solver's scale."""
-    used, unique = design.used, False
-    if used.sum() <= len(design.y):
-        pilot, unique = _least_squares(design, used)
-    if not unique:
+    used, rank = design.used, -1
+    if used.sum() - spare <= len(design.y):
+        pilot, rank = _least_squares(design, used)
+    if rank < used.sum() - spare:
         lam = _PILOT_STRENGTH * np.asarray(design.loss.diagonal)[used].mean(keepdims=True)
         model = _model(design, np.ones_like(factors), DEFAULT_TOL)
         pilot = np.asarray(ridge(design.loss, model, Ridge(), lam)[1].coef[0])
@@ -201,9 +220,11 @@ def _solve_grid(
     loss = jax.device_put(design.loss) if shape else design.loss
 
     def solve_one(job: int) -> tuple[np.ndarray, ...]:
-        solver = ridge if closed_form else partial(follow, report=partial(progress.report, job))
+        solver = ridge if closed_form else follow
         with enable_x64(True):
-            task, points = solver(loss, model, penalties[job], ladder)
+            task, points = solver(
+                loss, model, penalties[job], ladder, partial(progress.report, job)
+            )
             if unpenalized is not None:
                 points = with_unpenalized(loss, task, points, unpenalized)
         return tuple(np.asarray(part)[places] for part in (task.ladder.lams, *points))

@@ -11,14 +11,16 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrobust._checks import is_traced, require_finite
+from jaxrobust._precision import matmul
 from jaxrobust.linear._certificate import DEFAULT_TOL, Points, Status
 from jaxrobust.linear._direct import least_squares, ridge, with_unpenalized
 from jaxrobust.linear._engine import follow
-from jaxrobust.linear._loss import DesignLoss, GramLoss, matmul
+from jaxrobust.linear._loss import DesignLoss, GramLoss
 from jaxrobust.linear._options import check_options, check_shapes
+from jaxrobust.linear._strengths import TALL_DEPTH, WIDE_DEPTH
 from jaxrobust.linear._task import Model
 from jaxrobust.penalties import Penalty, Ridge
-from jaxrobust.penalties._base import cast, require_single
+from jaxrobust.penalties._base import cast, in_range, require_single
 
 
 @jax.tree_util.register_dataclass
@@ -123,21 +125,40 @@ def solve_path(
     require_finite("X", X)
     require_finite("y", y)
 
+    some_free, some_zero = (
+        values is not None and (is_traced(values) or (values == 0).any())
+        for values in (factors, lams)
+    )
     bits = [
         jnp.finfo(data.dtype).bits for data in (X, y) if jnp.issubdtype(data.dtype, jnp.floating)
     ]
     dtype = jnp.result_type(jnp.float32 if max(bits, default=64) <= 32 else float)
     X, y, lams, tol = (jnp.asarray(item, dtype) for item in (X, y, lams, tol))
-    data = _prepare(X, y, lams, weights, factors, tol, fit_intercept)
+    if is_traced(arguments := (X, y, lams, weights, factors, penalty)):
+        X, y, lams, weights, factors, penalty = _refuse_derivatives(*arguments)
+    data = _prepare(X, y, lams, weights, factors, tol, in_range(penalty), fit_intercept)
     model = data.model
-    if factors is not None and (is_traced(factors) or (np.asarray(factors) == 0).any()):
+    if some_free:
         model = model._replace(null_coef=_fit_null(data))
     solver = ridge if type(penalty) is Ridge and factors is None else follow
     task, points = solver(data.loss, model, cast(penalty, dtype), data.lams)
-    if is_traced(lams) or (np.asarray(lams) == 0).any():
+    if some_zero:
         coef, _ = least_squares(data.X, data.y, (data.valid & (lams == 0)).any())
         points = with_unpenalized(data.loss, task, points, coef)
     return _finish(data, points)
+
+
+@jax.custom_jvp
+def _refuse_derivatives(*arguments: Any) -> Any:
+    return arguments
+
+
+@_refuse_derivatives.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    raise NotImplementedError(
+        "solve and solve_path cannot be differentiated. Pass their arguments through "
+        "jax.lax.stop_gradient to treat the solution as a constant."
+    )
 
 
 def _as_array(values: Any) -> Any:
@@ -172,6 +193,7 @@ def _prepare(
     weights: Array | None,
     factors: Array | None,
     tol: Array,
+    valid: Array,
     fit_intercept: bool,
 ) -> _Data:
     n, p = X.shape
@@ -192,7 +214,7 @@ def _prepare(
     y, y_mean = (centred, y_mean) if fit_intercept else (y, jnp.zeros_like(y_mean))
     X, y = jnp.where(jnp.isinf(factors)[None], 0, root[:, None] * X), root * y
     diagonal, response_scale = (X**2).mean(0), jnp.sqrt((y**2).mean())
-    valid = jnp.isfinite(diagonal.sum() + response_scale) & (factors >= 0).all()
+    valid = valid & jnp.isfinite(diagonal.sum() + response_scale) & (factors >= 0).all()
     used = (diagonal > 0) & valid
     diagonal = jnp.where(used, diagonal, 1)
     X, y = jnp.where(valid, X, 0), jnp.where(valid, y, 0)
@@ -200,7 +222,8 @@ def _prepare(
     if p <= n:
         loss = GramLoss(matmul(X.T, X) / n, matmul(y, X) / n, diagonal)
     factors = jnp.where(used, factors, 0)
-    model = Model(factors, used, jnp.zeros(p, X.dtype), variance, response_scale, 0 * tol, tol)
+    depth = jnp.asarray(TALL_DEPTH if n > p else WIDE_DEPTH, X.dtype)
+    model = Model(factors, used, jnp.zeros(p, X.dtype), variance, response_scale, depth, tol)
     valid = valid & (lams >= 0) & jnp.isfinite(lams)
     lams = jnp.where(valid, lams, 0)
     order = jnp.argsort(-lams)

@@ -9,20 +9,13 @@ from typing import NamedTuple, Protocol
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrobust._precision import matmul
+
 # A Newton system is packed into the smallest of these shares of the columns that holds its
 # support. More shares waste fewer flops, and take longer to compile.
 _PACKED_SHARES = (0.25, 0.5, 0.75)
 # Below this size, packing costs as much as it saves.
 _SMALLEST_PACKED = 16
-
-
-def matmul(left: Array, right: Array) -> Array:
-    """Multiply at the dtype's full precision, which is not the default on GPUs and TPUs."""
-    precise = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
-    if left.ndim == right.ndim == 2:
-        return precise(left, right)
-    # A CPU is precise anyway, and asking makes JAX 0.12's products with a vector 20 times slower.
-    return lax.platform_dependent(left, right, cpu=jnp.matmul, default=precise)
 
 
 def largest_gram(rows: int) -> int:

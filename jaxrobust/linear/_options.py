@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxrobust._checks import is_traced, require, require_nonnegative
+from jaxrobust._checks import is_traced, require, require_nonnegative, require_one
 
 
 def check_shapes(X: Any, factors: Any, **per_row: Any) -> None:
@@ -33,4 +33,5 @@ def check_options(lams: Any, weights: Any, factors: Any, tol: Any) -> None:
             raise ValueError("sample_weight is zero for every row. Give some rows a weight.")
     if factors is not None:
         require("penalty_factor", factors, lambda f: f >= 0, "at least 0, or infinite")
+    require_one("tol", tol)
     require_nonnegative("tol", tol)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # Strengths that agree to this share are the same one, so a printed value finds its point.
-_SAME_STRENGTH = 1e-6
+_SAME_STRENGTH = 5e-4
 
 
 @jax.tree_util.register_dataclass
@@ -134,7 +134,8 @@ class Path:
         check_shapes(X, None, offset=offset)
         if X.shape[1] != self.coef.shape[-1]:
             raise ValueError(
-                f"X has the shape {X.shape}, but the model needs [rows, {self.coef.shape[-1]}]."
+                f"The model needs X as [rows, {self.coef.shape[-1]}], but X has {X.shape[1]} "
+                "column(s). A vector counts as one column: pass one row as [row]."
             )
         require_finite("X", X, None if self.columns is None else self.names)
         predictions = self.coef @ X.T + np.expand_dims(self.intercept, -1)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxrobust.linear._certificate import Criterion, Points, certify
 from jaxrobust.linear._descent import Point
 from jaxrobust.linear._loss import Loss
-from jaxrobust.linear._strengths import Ladder, default_grid, top_strength
+from jaxrobust.linear._strengths import CONVEX_STRIDE, GRID_SIZE, Ladder, grid_stride, top_strength
 from jaxrobust.penalties import Penalty
 
 
@@ -52,15 +52,17 @@ def set_up(
     variance = jnp.where(variance > 0, variance, 1)
     penalty = penalty.for_response(variance)
     gradient = loss.gradient(null_coef)
-    criterion = Criterion(
-        tol, jnp.abs(gradient).max(), response_scale, jnp.minimum(factors.max(), 1)
-    )
+    sizes = jnp.abs(gradient)
+    largest = sizes.max(), (sizes / jnp.sqrt(loss.diagonal)).max()
+    criterion = Criterion(tol, *largest, response_scale, jnp.minimum(factors.max(), 1))
     # When the null fit is exact, its gradient is rounding error, which must not set the grid.
-    signal = jnp.abs(gradient) > criterion.floor(null_coef, loss.diagonal)
+    signal = sizes > criterion.floor(null_coef, loss.diagonal)
     diagonal = jnp.where(used, loss.diagonal, 0)
     top, sparse = top_strength(penalty, jnp.where(signal, gradient, 0), diagonal, factors, variance)
-    grid = default_grid(top, sparse, depth) if lams is None else jnp.asarray(lams)
-    ladder = Ladder.down_to(grid, top)
+    stride = grid_stride(sparse, depth)
+    if lams is None:
+        lams = top * jnp.exp(-stride * jnp.arange(GRID_SIZE, dtype=top.dtype))
+    ladder = Ladder.down_to(jnp.asarray(lams), top, CONVEX_STRIDE if penalty.convex else stride)
     return Task(penalty, factors, criterion, ladder), Origin(
         Point(null_coef, gradient), top, sparse
     )

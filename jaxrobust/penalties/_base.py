@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Self, dataclass_transform
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrobust._checks import is_traced, require, require_nonnegative
+from jaxrobust._pytree import Node
 from jaxrobust.penalties._search import search_prox
 
 PyTree = Any
@@ -19,10 +20,8 @@ PyTree = Any
 Parameter = Any
 
 
-@dataclass_transform(frozen_default=True)
-@dataclasses.dataclass(frozen=True, repr=False)
-class Penalty:
-    """A function of each coefficient's size that is zero at zero and never decreases.
+class Penalty(Node):
+    """A continuous function of each coefficient's size that is zero at zero and never decreases.
 
     A subclass defines `profile`, and declares its shape parameters as annotated fields. It
     becomes a frozen dataclass and a pytree whose leaves are those parameters. Its derivatives,
@@ -37,46 +36,35 @@ class Penalty:
     [0.    2.186]
     """
 
-    def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True, repr=False)(cls)
-        names = [field.name for field in dataclasses.fields(cls)]
-
-        probed = cls.singular is Penalty.singular
-
-        def flatten(penalty: Penalty) -> tuple[list[Any], bool | None]:
-            children = [(jax.tree_util.GetAttrKey(n), getattr(penalty, n)) for n in names]
-            return children, penalty.singular if probed else None
-
-        def unflatten(singular: bool | None, leaves: Any) -> Penalty:
-            # JAX puts placeholders in the leaves, so the constructor's checks must not run.
-            penalty = object.__new__(cls)
-            vars(penalty).update(zip(names, leaves, strict=True))
-            if probed:
-                vars(penalty)["singular"] = singular
-            return penalty
-
-        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+    # Whether every path is free of local minima, which lets a solver take longer strides.
+    convex = False
 
     def __post_init__(self) -> None:
-        for name, value in self._given().items():
-            if not (isinstance(value, Penalty) or is_traced(value)):
-                try:
-                    numbers = np.array(value, dtype=float)
-                except (TypeError, ValueError):
-                    raise TypeError(f"{name} must be a number or numbers, not {value!r}.") from None
-                vars(self)[name] = numbers if numbers.ndim else float(numbers)
+        for field in dataclasses.fields(self):
+            name, value = field.name, getattr(self, field.name)
+            unset = value is None and field.default is None
+            if unset or self._is_static(field) or isinstance(value, Penalty) or is_traced(value):
+                continue
+            if np.asarray(value).dtype.kind in "cOSUMm":
+                raise TypeError(f"{name} must be a number or numbers, not {value!r}.")
+            numbers = np.array(value, dtype=float)
+            vars(self)[name] = numbers if numbers.ndim else float(numbers)
         self.check()
+        grid_shape(self)
 
-    def __repr__(self) -> str:
-        given = [f"{name}={value}" for name, value in self._given().items()]
-        return f"{type(self).__name__}({', '.join(given)})"
+    @classmethod
+    def _is_static(cls, field: dataclasses.Field[Any]) -> bool:
+        return field.name in ("singular", "convex") or super()._is_static(field)
 
-    def _given(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return {name: value for name, value in values.items() if value is not None}
+    def _statics(self) -> dict[str, Any]:
+        probed = type(self).singular is Penalty.singular
+        return super()._statics() | ({"singular": self.singular} if probed else {})
 
-    def check(self) -> None:
-        """Raise a ``ValueError`` if a shape parameter is out of range."""
+    def check(self) -> Any:
+        """Raise a ``ValueError`` if a shape parameter is out of range.
+
+        A traced parameter cannot raise, so return whether it is in range; None counts as yes.
+        """
 
     @functools.cached_property
     def singular(self) -> bool:
@@ -90,6 +78,12 @@ class Penalty:
             return True
         with jax.ensure_compile_time_eval():
             zero, one = jnp.zeros(()), jnp.ones(())
+            near = 1e-12 * one
+            if np.any((self.profile(near, one) > 0) & (self.slope(near, one) == 0)):
+                raise ValueError(
+                    f"{type(self).__name__} jumps at zero, but a penalty must be continuous. "
+                    "Bridge with a small q comes close to counting non-zeros."
+                )
             return not np.isfinite(self.slope(zero, one) + self.curvature(zero, one)).all()
 
     def profile(self, size: Array, lam: Array) -> Array:
@@ -187,7 +181,14 @@ def cast(penalty: Penalty, dtype: Any) -> Penalty:
 
 def grid_shape(penalty: Penalty) -> tuple[int, ...]:
     """Give the shape that a penalty's parameters broadcast to; empty for a single penalty."""
-    return np.broadcast_shapes(*map(np.shape, jax.tree.leaves(penalty)))
+    shapes = [np.shape(leaf) for leaf in jax.tree.leaves(penalty)]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            f"A grid's parameters must broadcast together, but their shapes are {shapes}. For "
+            "every combination, make one of them a column with [:, None]."
+        ) from None
 
 
 def grid_cells(penalty: Penalty, cells: Any) -> Penalty:
@@ -208,6 +209,12 @@ def require_penalty(penalty: Any) -> None:
         )
 
 
+def in_range(penalty: Penalty) -> Any:
+    """Tell whether the shape parameters are in range, which only traced ones can fail to be."""
+    verdict = penalty.check()
+    return True if verdict is None else verdict
+
+
 def require_single(penalty: Penalty) -> None:
     """Refuse a penalty that holds a grid of shape parameters."""
     require_penalty(penalty)
@@ -218,9 +225,9 @@ def require_single(penalty: Penalty) -> None:
         )
 
 
-def require_positive(name: str, value: Parameter) -> None:
+def require_positive(name: str, value: Parameter) -> Any:
     """Require a shape parameter above zero; infinity is allowed."""
-    require(name, value, lambda v: v > 0, "greater than 0")
+    return require(name, value, lambda v: v > 0, "greater than 0")
 
 
 def limit_product(parameter: Parameter, factor: Array) -> Array:
@@ -240,14 +247,20 @@ def _lists_as_arrays(tree: PyTree) -> PyTree:
 
 def _derivative(function: Callable[[Array, Array], Array], size: Array, lam: Array) -> Array:
     size = jnp.asarray(size, jnp.result_type(size, 0.0))
-    return jax.jvp(lambda at: function(at, lam), (size,), (jnp.ones_like(size),))[1]
+    derivative = jax.jvp(lambda at: function(at, lam), (size,), (jnp.ones_like(size),))[1]
+    return none_at_zero_strength(derivative, lam)
+
+
+def none_at_zero_strength(values: Array, lam: Array) -> Array:
+    """A strength of zero means no penalty, also where a formula divides by it."""
+    return jnp.where((lam == 0) & ~jnp.isfinite(values), 0, values)
 
 
 @jax.jit
 def _total(penalty: Penalty, theta: Array, lam: Array) -> Array:
     zero = theta == 0
     values = penalty.profile(jnp.where(zero, 1, jnp.abs(theta)), lam)
-    return jnp.where(zero, 0, values).sum()
+    return jnp.where(zero, 0, none_at_zero_strength(values, lam)).sum()
 
 
 @jax.jit

@@ -1,5 +1,7 @@
 """The bridge penalty, a power of the coefficient's size."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -27,8 +29,8 @@ class Bridge(Penalty):
     q: Parameter = 0.5
     singular = True
 
-    def check(self) -> None:
-        require("q", self.q, lambda q: (q > 0) & np.isfinite(q), "finite and greater than 0")
+    def check(self) -> Any:
+        return require("q", self.q, lambda q: (q > 0) & (q < np.inf), "finite and greater than 0")
 
     def profile(self, size: Array, lam: Array) -> Array:
         return lam * size**self.q

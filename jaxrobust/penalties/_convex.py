@@ -1,5 +1,7 @@
 """The convex penalties: lasso, ridge and their mixture."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -14,7 +16,7 @@ class Lasso(Penalty):
     [-2.  0.  1.]
     """
 
-    singular = False
+    singular, convex = False, True
 
     def profile(self, size: Array, lam: Array) -> Array:
         return lam * size
@@ -30,7 +32,7 @@ class Ridge(Penalty):
     [-1.5   0.25]
     """
 
-    singular = False
+    singular, convex = False, True
 
     def profile(self, size: Array, lam: Array) -> Array:
         return lam * size**2 / 2
@@ -50,10 +52,10 @@ class ElasticNet(Penalty):
     """
 
     l1_ratio: Parameter = 0.5
-    singular = False
+    singular, convex = False, True
 
-    def check(self) -> None:
-        require("l1_ratio", self.l1_ratio, lambda r: (r >= 0) & (r <= 1), "between 0 and 1")
+    def check(self) -> Any:
+        return require("l1_ratio", self.l1_ratio, lambda r: (r >= 0) & (r <= 1), "between 0 and 1")
 
     def profile(self, size: Array, lam: Array) -> Array:
         return lam * (self.l1_ratio * size + (1 - self.l1_ratio) * size**2 / 2)

@@ -17,6 +17,7 @@ from jaxrobust.penalties._base import (
     Parameter,
     Penalty,
     PyTree,
+    in_range,
     limit_product,
     require_penalty,
     require_positive,
@@ -103,9 +104,9 @@ class EntropyWeighted(_Weighted):
     base: Penalty
     gamma: Parameter
 
-    def check(self) -> None:
+    def check(self) -> Any:
         require_penalty(self.base)
-        require_positive("gamma", self.gamma)
+        return require_positive("gamma", self.gamma) & in_range(self.base)
 
     @property
     def singular(self) -> bool:
@@ -136,12 +137,11 @@ class _Tied(_Weighted):
 
     singular = False
 
-    def check(self) -> None:
+    def check(self) -> Any:
         given = self._given()
         if len(given) > 1:
             raise ValueError(f"{type(self).__name__} takes gamma or ratio, not both.")
-        for name, value in given.items():
-            require_positive(name, value)
+        return require_positive(*given.popitem()) if given else True
 
 
 class EWL(_Tied):

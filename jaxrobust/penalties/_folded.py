@@ -1,5 +1,7 @@
 """The folded concave penalties, MCP and SCAD: the lasso near zero, and flat far from it."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -26,8 +28,8 @@ class MCP(Penalty):
     gamma: Parameter = 3.0
     singular = False
 
-    def check(self) -> None:
-        require_positive("gamma", self.gamma)
+    def check(self) -> Any:
+        return require_positive("gamma", self.gamma)
 
     def profile(self, size: Array, lam: Array) -> Array:
         size = _capped(size, limit_product(self.gamma, lam))
@@ -58,8 +60,8 @@ class SCAD(Penalty):
     a: Parameter = 3.7
     singular = False
 
-    def check(self) -> None:
-        require("a", self.a, lambda a: a > 2, "greater than 2")
+    def check(self) -> Any:
+        return require("a", self.a, lambda a: a > 2, "greater than 2")
 
     def profile(self, size: Array, lam: Array) -> Array:
         linear = _capped(size, lam)

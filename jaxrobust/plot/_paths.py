@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxrobust._extras import import_extra
 from jaxrobust.linear import Path
 from jaxrobust.penalties import Penalty
 from jaxrobust.plot._axes import axes, legend
@@ -67,13 +68,13 @@ def grid(
     if np.shape(values) != path.lams.shape:
         raise ValueError(f"values must have the shape {path.lams.shape}, not {np.shape(values)}.")
     ax, shown = axes(ax), np.ma.masked_invalid(np.where(path.converged, values, np.nan))
+    norm = import_extra("matplotlib.colors", "matplotlib").Normalize(shown.min(), shown.max())
     for row, (strengths, colours) in enumerate(zip(path.lams, shown, strict=True)):
         lams, first = np.unique(strengths, return_index=True)
         edges = np.concatenate([[lams[0] / 1.05], np.sqrt(lams[1:] * lams[:-1]), [lams[-1] * 1.05]])
         if lams[0] == 0 and len(lams) > 1:
             edges[1] = lams[1] / 2
-        limits = {"vmin": shown.min(), "vmax": shown.max()}
-        mesh = ax.pcolormesh(edges, [row - 0.5, row + 0.5], colours[first][None], **limits)
+        mesh = ax.pcolormesh(edges, [row - 0.5, row + 0.5], colours[first][None], norm=norm)
     ax.figure.colorbar(mesh, ax=ax).set_label(label, parse_math=False)
     rows = range(0, len(shown), -(-len(shown) // _MOST_TICKS))
     ticks = [", ".join(f"{leaf[row]:.3g}" for leaf in path.grid.values()) for row in rows]

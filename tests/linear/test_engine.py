@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_breast_cancer
 
 from benchmarks.judge import judge
 from benchmarks.ours import fit
@@ -87,10 +88,11 @@ def test_the_residual_is_the_one_at_the_returned_coefficients():
     assert_allclose(path.residual, np.maximum(distance.max(1), 0), atol=1e-12)
 
 
-def test_one_strength_is_reached_along_the_path():
-    X, y, _ = PROBLEMS["wide"]()
-    path = fit_path(X, y, P.SCAD())
-    assert_allclose(fit_path(X, y, P.SCAD(), path.lams[50]).coef[0], path.coef[50], atol=1e-3)
+def test_one_strength_agrees_with_the_default_path():
+    X, y = load_breast_cancer(return_X_y=True)
+    path = fit_path(X, y, P.MCP())
+    singles = [fit_path(X, y, P.MCP(), lam).coef[0] for lam in path.lams]
+    assert_allclose(singles * X.std(0), path.coef * X.std(0), atol=1e-7)
 
 
 def test_new_values_compile_nothing(compilations):

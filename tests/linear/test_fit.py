@@ -1,6 +1,8 @@
 """The options of `fit_path`, against scikit-learn and closed forms."""
 
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
@@ -163,3 +165,42 @@ def test_a_grid_is_its_single_paths():
 def test_each_row_of_a_grid_gets_its_own_strengths():
     grid = fit_path(X, Y, P.ElasticNet([1, 0.25, 0]))
     assert_allclose(grid.lams[:, 0], [grid.lams[0, 0], 4 * grid.lams[0, 0], 1e3])
+
+
+@pytest.mark.parametrize("penalty", [P.Ridge(), P.ElasticNet(0)], ids=repr)
+def test_one_column_in_large_units_does_not_hide_the_others(penalty):
+    units = np.array([1e8, 1, 1, 1, 1, 1])
+    centred = X - X.mean(0)
+    expected = np.linalg.solve(centred.T @ centred + np.diag(4 / units**2), centred.T @ Y)
+    path = fit_path(X * units, Y, penalty, 0.1, standardize=False)
+    assert_allclose(path.coef[0] * units, expected, atol=1e-4)
+
+
+def test_a_category_does_not_change_the_adaptive_pilot():
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 0] + 0.1 * X[:, 1], "kind": np.arange(40) % 2})
+    y = 5 * (frame.a - frame.b) + 0.01 * Y
+    plain = fit_path(frame, y, P.Lasso(), 0.01, adaptive=1)
+    path = fit_path(frame.astype({"kind": "category"}), y, P.Lasso(), 0.01, adaptive=1)
+    assert plain.coef[0, 0] > 4
+    assert_allclose(path.coef[0, :2], plain.coef[0, :2], rtol=1e-4)
+
+
+def test_ridges_grid_follows_the_factors():
+    plain, scaled = (tight(X, Y, P.Ridge(), penalty_factor=np.full(6, f)) for f in (1, 1e-6))
+    assert_allclose(scaled.coef, plain.coef, atol=1e-8)
+
+
+def test_a_path_remembers_the_default_that_it_used():
+    assert_allclose(fit_path(X, Y, P.EWR()).penalty.ratio, Y.var())
+
+
+def test_a_users_penalty_may_divide_by_the_strength():
+    class Scaled(P.Penalty):
+        singular: bool = False
+
+        def profile(self, size, lam):
+            return 9 * lam**2 * jnp.log1p(size / (9 * lam))
+
+    path = fit_path(X, Y, Scaled(), penalty_factor=[0, np.inf, 1, 1, 1, 1])
+    assert path.converged.all()
+    assert Scaled().value(Y, 0.0) == 0

@@ -263,3 +263,21 @@ def test_under_jit_the_error_names_the_kernel():
 def test_float64_stays_in_its_own_scope():
     assert fit(penalty=P.EWL([2, 3])).coef.dtype == np.float64
     assert jnp.ones(1).dtype == jnp.float32
+
+
+def test_factors_are_matched_by_label():
+    expected = fit(penalty_factor=[0, 1, 1, 1, 1, 2])
+    frame = pd.DataFrame(X, columns=[10, 20, 30, 40, 50, 60])
+    assert_same(fit(frame, penalty_factor=pd.Series({60: 2, 10: 0})), expected)
+    assert_same(fit(frame, penalty_factor=pd.Series([0, 1, 1, 1, 1, 2])), expected)
+    assert_same(fit(penalty_factor={5: 2, 0: 0}), expected)
+
+
+def test_levels_of_another_type_are_not_taken_for_unseen_ones():
+    kinds = pd.Series(np.arange(40) % 6, dtype="category", name="kind")
+    path = fit(kinds, penalty_factor={"kind=2": np.inf})
+    assert list(path.coef[-1] != 0) == [True, True, False, True, True, True]
+    with pytest.raises(TypeError, match="same type"):
+        path.predict(kinds.astype(str))
+    with pytest.raises(ValueError, match="missing value"):
+        path.predict(pl.DataFrame({"kind": [1.0, np.nan]}))

@@ -71,12 +71,17 @@ def test_float32_stays_float32_when_float64_is_on(x64):
 
 
 def test_a_bad_lane_fails_alone():
-    responses = np.stack([Y, Y, np.where(Y > 5, np.nan, Y), Y])
-    lams = np.array([0.5, -1, 0.5, np.nan])
-    batch = jax.vmap(lambda y, lam: solve(X, y, P.Lasso(), lam))(responses, lams)
-    assert_array_equal(batch.status, [Status.CONVERGED] + [Status.INVALID] * 3)
+    responses = np.stack([Y, Y, np.where(Y > 5, np.nan, Y), Y, Y])
+    lams, gammas = np.array([0.5, -1, 0.5, np.nan, 0.5]), np.array([3, 3, 3, 3, -1.0])
+    batch = jax.vmap(lambda y, lam, gamma: solve(X, y, P.MCP(gamma), lam))(responses, lams, gammas)
+    assert_array_equal(batch.status, [Status.CONVERGED] + [Status.INVALID] * 4)
     assert np.isnan(batch.coef[1:]).all()
-    assert_allclose(batch.coef[0], solve(X, Y, P.Lasso(), 0.5).coef, atol=1e-4)
+    assert_allclose(batch.coef[0], solve(X, Y, P.MCP(), 0.5).coef, atol=1e-4)
+
+
+def test_differentiating_is_refused():
+    with pytest.raises(NotImplementedError, match="stop_gradient"):
+        jax.jacfwd(lambda lam: solve(X, Y, P.Lasso(), lam).coef)(0.5)
 
 
 @pytest.mark.parametrize(

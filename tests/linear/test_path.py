@@ -24,7 +24,7 @@ def grid():
 def test_predictions(grid):
     assert grid.predict(X[:3]).shape == (2, 4, 3)
     assert_allclose(grid.predict(X)[1, 3], X @ grid.coef[1, 3] + grid.intercept[1, 3])
-    with pytest.raises(ValueError, match=r"needs \[rows, 6\]"):
+    with pytest.raises(ValueError, match=r"needs X as \[rows, 6\]"):
         grid.predict(X[0])
 
 

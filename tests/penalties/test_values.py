@@ -14,6 +14,11 @@ from tests.formulas import Log, Root
 Z = np.linspace(-4, 4, 81)
 
 
+class Count(P.Penalty):
+    def profile(self, size, lam):
+        return jnp.where(size > 0, lam, 0)
+
+
 @pytest.mark.parametrize(
     ("penalty", "lam", "z", "expected"),
     [
@@ -117,6 +122,9 @@ def test_a_users_penalty_is_probed_for_a_singularity():
         (lambda: P.EWR(np.nan), "gamma"),
         (lambda: P.MCP(-1), "gamma"),
         (lambda: P.MCP("big"), "must be a number"),
+        (lambda: P.MCP(None), "must be a number"),
+        (lambda: P.EntropyWeighted(P.MCP([2, 3]), [1, 2, 3]), "broadcast together"),
+        (lambda: Count().prox(Z, 1), "continuous"),
         (lambda: P.SCAD(2), "greater than 2"),
         (lambda: P.Bridge(0), "q must"),
         (lambda: P.ElasticNet(1.5), "between 0 and 1"),
