@@ -52,8 +52,9 @@ class Node:
         return f"{type(self).__name__}({', '.join(given)})"
 
     def __eq__(self, other: object) -> bool:
-        (mine, structure), (theirs, other_structure) = map(jax.tree.flatten, (self, other))
-        return bool(structure == other_structure) and all(map(np.array_equal, mine, theirs))
+        structures = {jax.tree.structure(self), jax.tree.structure(other)}
+        leaves = jax.tree.leaves(self), jax.tree.leaves(other)
+        return len(structures) == 1 and all(map(np.array_equal, *leaves))
 
     def __hash__(self) -> int:
         leaves, structure = jax.tree.flatten(self)

@@ -88,8 +88,8 @@ def _as_number(name: str, entry: Any, shape: tuple[int, ...], position: int) -> 
     if isinstance(entry, str | bytes) or not hasattr(entry, "__float__"):
         index = [int(i) for i in np.unravel_index(position, shape)]
         raise TypeError(
-            f"{name} must hold numbers, but {name}{index or ''} is {reprlib.repr(str(entry))}. Make text into "
-            "numbers, or into a category column of a data frame."
+            f"{name} must hold numbers, but {name}{index or ''} is {reprlib.repr(str(entry))}. "
+            "Make text into numbers, or into a category column of a data frame."
         )
     return float(entry)
 

@@ -123,7 +123,12 @@ class EntropyWeighted(_Weighted):
         return (self.base.curvature(size, lam) - bend) * self._weight(size, lam)
 
     def lam_max(self, gradient: Array, curvature: Array) -> Array:
-        return self.base.lam_max(gradient, curvature)
+        if not self.singular:
+            return self.base.lam_max(gradient, curvature)
+        # A jump from zero lowers the loss by up to this share of γ, which the bounded penalty
+        # must outweigh. From a share of 1, no strength does.
+        share = jnp.clip(gradient**2 / (2 * curvature * self.gamma), 1e-30, 0.99)
+        return self.base.lam_max(gradient, curvature) * -jnp.log1p(-share) / share
 
     def lam_unit(self, variance: Array) -> Array:
         return self.base.lam_unit(variance)

@@ -58,13 +58,14 @@ def test_every_point_is_certified(name, penalty):
 def test_no_small_move_improves_a_composite_or_users_penalty(name):
     make, formula = CASES[name]
     X, y, _ = standardized(*regression())
-    path = fit_path(X, y, make(2.0), tol=1e-9)
+    shape = 8.0 if name == "weighted-bridge" else 2.0  # Its γ must exceed any column's gain.
+    path = fit_path(X, y, make(shape), tol=1e-9)
     assert path.nonzero[0] == 0
     assert path.nonzero[-1] >= 5
     path = path[1:]  # At λ_max itself, a very concave penalty makes zero a saddle.
 
     def objective(coef):
-        penalty = formula(np.abs(coef), path.lams[:, None], 2.0).sum(1)
+        penalty = formula(np.abs(coef), path.lams[:, None], shape).sum(1)
         return ((coef @ X.T - y) ** 2).mean(1) / 2 + penalty
 
     for move in 1e-4 * np.vstack([np.eye(6), -np.eye(6)]):
