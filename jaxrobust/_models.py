@@ -1,0 +1,33 @@
+"""The kinds of model that users bring, as one pure function and its parameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+Apply = Callable[[Any, jax.Array], Any]
+
+
+def as_apply(model: Any, params: Any) -> tuple[Apply, Any]:
+    """Give ``apply(params, batch)`` and the parameters, for a trained model of any kind."""
+    if any(kind.__module__.startswith("flax.nnx") for kind in type(model).__mro__):
+        from flax import nnx
+
+        if params is not None:
+            raise TypeError("An NNX module holds its parameters. Leave params out, and name n=.")
+        model = nnx.clone(model)
+        model.eval()
+        graph, state = nnx.split(model)
+        return lambda state, batch: nnx.merge(graph, state)(batch), state
+    if isinstance(model, tuple | list) and len(model) == 2:
+        model = model[1]
+    elif hasattr(model, "apply"):
+        if params is None:
+            raise TypeError("A Linen module needs params, the variables that its init returned.")
+        model = model.apply
+    if not callable(model):
+        raise TypeError(
+            "model must be a Flax module, an (init, apply) pair or a function of the parameters "
+            f"and a batch, not {type(model).__name__}."
+        )
+    return lambda params, batch: model(params, batch), params

@@ -1,0 +1,151 @@
+"""Annealed draws of a dense network without its weights: the chain of disagreements.
+
+A layer's outputs on two inputs depend, in law, only on the number D of bits in which the inputs
+differ. So each draw carries D through the layers, and then draws the head's outputs.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxrobust._compat import enable_x64
+from jaxrobust._pytree import static
+from jaxrobust.boolean._alias import Alias
+from jaxrobust.boolean._binomial import binomial_pmf, sample_binomial
+from jaxrobust.boolean._dense import DenseNet
+from jaxrobust.boolean._function import BooleanFunction, differ_probability, uniform_pair_law
+from jaxrobust.boolean._layer import independent_differ, neuron_law
+from jaxrobust.boolean._noise import Levels
+from jaxrobust.boolean._sampler import Block, Sampler, blocks_per_call, outcomes, power_of_two
+from jaxrobust.boolean._words import random_words
+
+# Up to this width, the transitions at ρ = 0 are a table, of at most 17 MB.
+_WIDEST_TABLE = 1024
+# Rough costs of one step of one draw, in nanoseconds. They only size the blocks.
+_TABLE_STEP, _BINOMIAL_STEP = 4, 400
+_LONGEST_BLOCK = 2e8
+_VALUES_PER_BLOCK = 2**22
+
+
+def independent_differs(n: int) -> np.ndarray:
+    """Give the chance that a neuron's outputs differ at ρ = 0, for each D from 0 to n."""
+    with enable_x64(True):
+        return np.asarray(jax.jit(independent_differ)(np.arange(n + 1) / n))
+
+
+@lru_cache(maxsize=8)
+def _transitions(n: int) -> Alias:
+    return Alias.of(binomial_pmf(n, independent_differs(n)))
+
+
+def has_chain(net: Any) -> bool:
+    """Tell whether a model's annealed draws can follow the chain."""
+    return isinstance(net, DenseNet) and (net.depth > 0 or net.head.by_distance)
+
+
+def reads_distance(net: DenseNet) -> bool:
+    """Tell whether the head's outputs follow from the last layer's D, which is then uniform."""
+    return net.head.by_distance and (net.rho == 0 or net.depth == 0)
+
+
+class _State(NamedTuple):
+    distance: Array
+    layer: Array
+
+
+class Chain(Sampler):
+    """Gives a row of counts for each of several depths, which share their first layers."""
+
+    n: int = static()
+    start: Any  # The law of the first D as a table, or each level's ε, or its number of flips.
+    transitions: Alias | None
+    rho: Any  # None at ρ = 0.
+    gaps: Any  # The layers between one read-out and the next.
+    head: BooleanFunction
+    flip_below: Any  # For each D, a 31-bit draw below this flips the output. Or None.
+
+    @classmethod
+    def of(cls, nets: Sequence[DenseNet], levels: Levels) -> "Chain":
+        """Prepare networks that agree in `reads_distance`, and in all but their rising depths."""
+        net = nets[-1]
+        n, count, by_distance = net.n, len(levels.values), reads_distance(net)
+        rho = np.float64(net.rho) if net.rho and net.depth else None
+        tabled = rho is None and n <= _WIDEST_TABLE
+        head_cost = 4 if by_distance else net.head.sample_cost(n)
+        step_cost = _TABLE_STEP if tabled else _BINOMIAL_STEP
+        cost = count * (step_cost * (net.depth + 1) + 4 * head_cost * len(nets))
+        fitting = min(_LONGEST_BLOCK / cost, _VALUES_PER_BLOCK / (count * head_cost))
+        draws = power_of_two(fitting, 1, power_of_two((8192 if tabled else 1024) / count, 64, 8192))
+        stops = [one.depth - (not by_distance) for one in nets]
+        flip = net.head.flip_by_distance(n) if by_distance else None
+        return cls(
+            draws=draws,
+            inputs=1,
+            blocks=blocks_per_call(draws * cost),
+            x64=not (tabled and by_distance),
+            fingerprint=net.fingerprint(),
+            n=n,
+            start=Alias.of(levels.distance_pmf(n)) if tabled else np.array(levels.values),
+            transitions=_transitions(n) if tabled else None,
+            rho=rho,
+            gaps=np.diff(stops, prepend=0).astype(np.int32),
+            head=net.head,
+            flip_below=None if flip is None else np.rint(flip * 2**31).astype(np.uint32),
+        )
+
+    def _words(self, key: Array, levels: int, stream: Array | int = 0) -> list[Array]:
+        """Give random words that all levels share, which leaves each level's law as it is."""
+        shape = levels, self.draws
+        return [jnp.broadcast_to(w, shape) for w in random_words(key, (1, self.draws), stream)]
+
+    def _first_distance(self, key: Array) -> Array:
+        if isinstance(self.start, Alias):
+            rows = jnp.arange(len(self.start.keep))[:, None]
+            return self.start.sample(rows, *self._words(key, len(rows)))
+        start = jnp.broadcast_to(self.start[:, None], (len(self.start), self.draws))
+        if jnp.issubdtype(start.dtype, jnp.floating):
+            start = sample_binomial(key, self.n, start)
+        return start.astype(jnp.uint32)
+
+    def _neuron_law(self, key: Array, distance: Array) -> Array:
+        share = distance.astype(jnp.float64)
+        share = jnp.where(distance == self.n, 1, share / self.n)
+        if self.rho is None:
+            return uniform_pair_law(independent_differ(share))
+        return neuron_law(share, self.rho, *jax.random.normal(key, (2, 1, self.draws), jnp.float64))
+
+    def _next_distance(self, key: Array, layer: Array, distance: Array) -> Array:
+        if self.transitions is not None:
+            return self.transitions.sample(distance, *self._words(key, len(distance), layer))
+        common_key, own_key = jax.random.split(jax.random.fold_in(key, layer))
+        differ = differ_probability(self._neuron_law(common_key, distance))
+        return sample_binomial(own_key, self.n, jnp.minimum(differ, 1)).astype(jnp.uint32)
+
+    def _outputs(self, key: Array, layer: Array, distance: Array) -> tuple[Array, Array]:
+        if self.flip_below is None:
+            common_key, own_key = jax.random.split(jax.random.fold_in(key, layer))
+            law = self._neuron_law(common_key, distance)
+            return tuple(self.head.sample_outputs(own_key, self.n, law))  # type: ignore[return-value]
+        coin = self._words(key, len(distance), layer)[0]
+        clean = jnp.where(coin & 1, jnp.int8(-1), jnp.int8(1))
+        return clean, jnp.where(coin >> 1 < self.flip_below[distance], -clean, clean)
+
+    def count(self, key: Array, block: Block) -> Array:
+        noise_key, layer_key, head_key = jax.random.split(block.key(key), 3)
+
+        def read_out(state: _State, gap: Array) -> tuple[_State, Array]:
+            def step(layer: Array, distance: Array) -> Array:
+                return self._next_distance(layer_key, layer, distance)
+
+            layer = state.layer + gap
+            distance = lax.fori_loop(state.layer, layer, step, state.distance)
+            pair = self._outputs(head_key, layer, distance)
+            return _State(distance, layer), outcomes(*pair, block.live(self.draws)[None])
+
+        start = _State(self._first_distance(noise_key), jnp.int32(0))
+        return lax.scan(read_out, start, self.gaps)[1]

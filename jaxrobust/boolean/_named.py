@@ -1,0 +1,299 @@
+"""The classical Boolean functions of the thesis's section 2.4, and tribes."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+import scipy.stats
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxrobust._checks import require
+from jaxrobust._precision import matmul
+from jaxrobust._pytree import static
+from jaxrobust.boolean._arguments import MAX_WIDTH, as_count
+from jaxrobust.boolean._binomial import sample_binomial, traced_pmf
+from jaxrobust.boolean._function import (
+    BooleanFunction,
+    ClosedForm,
+    differ_probability,
+    pair_law,
+    sample_pairs,
+    sign,
+)
+
+
+class Dictator(ClosedForm):
+    """The input at ``index``.
+
+    >>> print(Dictator(1)([1, -1, 1]))
+    -1
+    """
+
+    index: int = static(0)
+
+    odd = by_distance = True
+
+    def __post_init__(self) -> None:
+        vars(self)["index"] = as_count("index", self.index, 0, MAX_WIDTH - 1)
+
+    def check_size(self, n: Any) -> int:
+        if (n := super().check_size(n)) <= self.index:
+            raise ValueError(f"{self} needs more than {self.index} inputs, but it gets {n}.")
+        return int(n)
+
+    def evaluate(self, bits: Array) -> Array:
+        return bits[..., self.index]
+
+    def _influences(self, n: int) -> ArrayLike:
+        return np.arange(n) == self.index
+
+    def flip_by_distance(self, n: int) -> np.ndarray:
+        return np.arange(n + 1) / n
+
+    def output_law(self, n: int, law: Array) -> Array:
+        return law
+
+
+class Parity(ClosedForm):
+    """The product of all inputs.
+
+    >>> print(Parity().noise_stability(0.25, n=3))
+    0.125
+    """
+
+    by_distance = True
+
+    def evaluate(self, bits: Array) -> Array:
+        return sign(-((bits < 0).sum(-1) % 2), bits.dtype)
+
+    def _influences(self, n: int) -> ArrayLike:
+        return np.ones(n)
+
+    def flip_by_distance(self, n: int) -> np.ndarray:
+        return np.arange(n + 1) % 2.0
+
+    def output_law(self, n: int, law: Array) -> Array:
+        def odd_count(p: Array) -> Array:
+            small = -jnp.expm1(n * jnp.log1p(-2 * jnp.minimum(p, 0.25))) / 2
+            return jnp.where(p < 0.25, small, (1 - (1 - 2 * p) ** n) / 2)
+
+        first, second = odd_count(law[..., 1, :].sum(-1)), odd_count(law[..., 1].sum(-1))
+        return pair_law(1 - first, 1 - second, odd_count(differ_probability(law)))
+
+
+class Majority(BooleanFunction):
+    """The more common input. A tie goes to the first input, which keeps the function odd.
+
+    >>> print(Majority().noise_stability(0.1, n=10**6 + 1).round(4))  # (2/π) arcsin 0.8
+    0.5903
+    """
+
+    odd = by_distance = True
+
+    def evaluate(self, bits: Array) -> Array:
+        total = bits.astype(jnp.int32).sum(-1, dtype=jnp.int32)
+        return jnp.where(total == 0, bits[..., 0], sign(total, bits.dtype))
+
+    def _influences(self, n: int) -> ArrayLike:
+        if n % 2:
+            return np.full(n, _tie_probability(n - 1))
+        pivotal = _tie_probability(n - 2)
+        return pivotal * np.append(2 * (n - 1) / n, np.full(n - 1, (n - 2) / n))
+
+    def plus_probability(self, n: int, p: np.ndarray) -> ArrayLike:
+        # At an even n, the curve is that of one input fewer.
+        return scipy.stats.binom.sf((n - 1) // 2, n - 1 + n % 2, p)
+
+    def flip_by_distance(self, n: int) -> np.ndarray:
+        # Flip inputs one at a time: the chance grows by the discrete arcsine law.
+        ties = _tie_probability(np.arange(n - 1 + n % 2))
+        flip = np.minimum(np.append(0, np.cumsum(ties * ties[::-1])), 1)
+        if n % 2:
+            return flip
+        # At an even n, the weights by degree are those of an odd majority with an idle input.
+        idle = np.arange(n + 1) / n
+        return idle * np.append(0, flip) + (1 - idle) * np.append(flip, 1)
+
+    def law_cost(self, n: int) -> float:
+        return 8.0 * n**2
+
+    def output_law(self, n: int, law: Array) -> Array:
+        return jnp.vectorize(lambda one: _majority_law(n, one), signature="(2,2)->(2,2)")(law)
+
+    def sample_cost(self, n: int) -> int:
+        return 64
+
+    def sample_outputs(self, key: Array, n: int, law: Array) -> Array:
+        def count(key: Array, trials: ArrayLike, part: Array, rest: Array) -> Array:
+            return sample_binomial(key, trials, part / jnp.where(part > 0, part + rest, 1))
+
+        lead_key, differ_key, plus_key = jax.random.split(key, 3)
+        agree = law[..., 0, 0] + law[..., 1, 1]
+        differing = count(differ_key, n - 1.0, differ_probability(law), agree)
+        groups = jnp.stack([n - 1 - differing, differing])
+        first_is_plus, first_is_minus = (
+            jnp.moveaxis(cells, -1, 0) for cells in (law[..., 0, :], law[..., 1, ::-1])
+        )
+        shared, opposed = 2 * count(plus_key, groups, first_is_plus, first_is_minus) - groups
+        lead = sample_pairs(lead_key, law, law.shape[:-2]).astype(law.dtype)
+        return sign(1.5 * lead + jnp.stack([shared + opposed, shared - opposed]), jnp.float32)
+
+
+def _tie_probability(n: Any) -> np.ndarray:
+    """Give the chance that n fair bits sum to zero."""
+    return np.where(n % 2, 0, 1 / (np.sqrt(np.pi) * scipy.special.poch(n / 2 + 0.5, 0.5)))
+
+
+def _majority_law(n: int, law: Array) -> Array:
+    """Sum over how many of the other n - 1 inputs are -1 in the first copy, and in both."""
+    minus, both = np.ogrid[:n, :n]
+
+    def given(bit: int, trials: np.ndarray) -> Array:
+        """Give the law of the second copy's minuses among the first copy's ``bit``."""
+        total = law[bit].sum()
+        plus_share, minus_share = jnp.where(total > 0, law[bit] / total, 0.5)
+        return traced_pmf(trials, both, minus_share, plus_share)
+
+    counts = np.arange(n)
+    first = traced_pmf(n - 1, counts, law[1].sum(), law[0].sum())
+    kept, gained = given(1, minus), given(0, n - 1 - minus)
+    nothing = jnp.zeros_like(gained[:, :1])
+    below = jnp.hstack([nothing, lax.cumsum(gained, 1)])
+    reached = jnp.hstack([lax.cumsum(gained, 1, reverse=True), nothing])
+    # The output is -1 from this many other minuses, when the first input is +1 and when it is -1.
+    needed = n // 2 + 1, (n - 1) // 2
+    outcome = jnp.zeros_like(law)
+    for lead, lead_copy in np.ndindex(2, 2):
+        missing = np.clip(needed[lead_copy] - np.arange(n), 0, n)
+        second = jnp.stack([(kept * tail[:, missing]).sum(1) for tail in (below, reached)], axis=1)
+        sides = jnp.stack([counts < needed[lead], counts >= needed[lead]])
+        outcome += law[lead, lead_copy] * (jnp.where(sides, first[None], 0) @ second)
+    return outcome
+
+
+class WeightedMajority(BooleanFunction):
+    """The sign of ``weights · bits``, with zero counted as positive.
+
+    >>> print(WeightedMajority([3, 1, 1]).influences())
+    [1. 0. 0.]
+    """
+
+    weights: Any
+
+    def __post_init__(self) -> None:
+        require("weights", self.weights, lambda w: abs(w) < np.inf, "finite numbers")
+        if np.ndim(self.weights) != 1 or not len(self.weights):
+            raise ValueError(f"weights must be a vector, not of shape {np.shape(self.weights)}.")
+        vars(self)["weights"] = jnp.array(self.weights, float)
+
+    @property
+    def size(self) -> int:
+        return len(self.weights)
+
+    def evaluate(self, bits: Array) -> Array:
+        return sign(matmul(bits.astype(self.weights.dtype), self.weights), bits.dtype)
+
+    def __repr__(self) -> str:
+        return f"WeightedMajority({self.size} weights)"
+
+
+class IteratedMajority(ClosedForm):
+    """A tree of majorities over ``k`` neighbours each. The number of inputs is a power of ``k``.
+
+    >>> print(IteratedMajority(3).influences(n=9)[0].round(6))
+    0.25
+    """
+
+    k: int = static(3)
+
+    odd = True
+
+    def __post_init__(self) -> None:
+        vars(self)["k"] = as_count("k", self.k, 3, 99)
+        if self.k % 2 == 0:
+            raise ValueError(f"k must be odd, but it is {self.k}.")
+
+    def _levels(self, n: int) -> int:
+        return round(math.log(n, self.k))
+
+    def check_size(self, n: Any) -> int:
+        if (n := super().check_size(n)) != self.k ** self._levels(n):
+            raise ValueError(f"{self} needs a power of {self.k} inputs, but it gets {n}.")
+        return int(n)
+
+    def evaluate(self, bits: Array) -> Array:
+        while (n := bits.shape[-1]) > 1:
+            bits = Majority().evaluate(bits.reshape(*bits.shape[:-1], n // self.k, self.k))
+        return bits[..., 0]
+
+    def _influences(self, n: int) -> ArrayLike:
+        return np.full(n, _tie_probability(self.k - 1) ** self._levels(n))
+
+    def law_cost(self, n: int) -> float:
+        return self._levels(n) * Majority().law_cost(self.k)
+
+    def sample_cost(self, n: int) -> int:
+        return 8 * self.k**2
+
+    def output_law(self, n: int, law: Array) -> Array:
+        def level(_: Array, law: Array) -> Array:
+            law = Majority().output_law(self.k, law)
+            return law / law.sum((-2, -1), keepdims=True)
+
+        return lax.fori_loop(0, self._levels(n), level, law)
+
+
+class Tribes(ClosedForm):
+    """+1 if some tribe, a run of ``width`` inputs, is all +1. Inputs left over are ignored.
+
+    Args:
+        width: By default, the one that brings ``P(f = +1)`` nearest to ½.
+
+    >>> print(Tribes(2).threshold_curve(0.5, n=4))
+    0.4375
+    """
+
+    width: int | None = static(None)
+
+    def __post_init__(self) -> None:
+        if self.width is not None:
+            vars(self)["width"] = as_count("width", self.width, 1, MAX_WIDTH)
+
+    def check_size(self, n: Any) -> int:
+        if (n := super().check_size(n)) < (self.width or 1):
+            raise ValueError(f"{self} needs at least {self.width} inputs, but it gets {n}.")
+        return int(n)
+
+    def _shape(self, n: int) -> tuple[int, int]:
+        """Give the number of tribes, and their width."""
+        widths = range(1, n.bit_length() + 1)
+        width = self.width or min(widths, key=lambda w: abs((1 - 2**-w) ** (n // w) - 0.5))
+        return n // width, width
+
+    def evaluate(self, bits: Array) -> Array:
+        tribes, width = self._shape(bits.shape[-1])
+        return bits[..., : tribes * width].reshape(*bits.shape[:-1], tribes, width).min(-1).max(-1)
+
+    def _influences(self, n: int) -> ArrayLike:
+        tribes, width = self._shape(n)
+        pivotal = 2.0 ** (1 - width) * (1 - 2.0**-width) ** (tribes - 1)
+        return np.where(np.arange(n) < tribes * width, pivotal, 0)
+
+    def output_law(self, n: int, law: Array) -> Array:
+        tribes, width = self._shape(n)
+        return _all_plus(tribes, _all_plus(width, law)[..., ::-1, ::-1])[..., ::-1, ::-1]
+
+
+def _all_plus(n: int, law: Array) -> Array:
+    """Give the pair law of the AND of n inputs, keeping the digits of a small disagreement."""
+
+    def one_sided(cell: Array) -> Array:
+        plus = law[..., 0, 0] + cell
+        return plus**n * -jnp.expm1(n * jnp.log1p(-cell / jnp.where(plus > 0, plus, 1)))
+
+    cells = [law[..., 0, 0] ** n, one_sided(law[..., 0, 1]), one_sided(law[..., 1, 0])]
+    return jnp.stack([*cells, jnp.maximum(1 - sum(cells), 0)], axis=-1).reshape(law.shape)

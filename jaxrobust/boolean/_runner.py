@@ -1,0 +1,121 @@
+"""Runs samplers over a range of draws: in chunks, on all cores, with progress."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from jaxrobust._compat import enable_x64
+from jaxrobust._progress import Progress
+from jaxrobust.boolean._arguments import as_count
+from jaxrobust.boolean._function import require_signs
+from jaxrobust.boolean._sampler import Block, Sampler
+
+# An accelerator runs the blocks of a call side by side, and takes this many times more of them.
+_ACCELERATOR_BLOCKS = 16
+_MOST_BLOCKS = 4096
+_MOST_THREADS = 16
+
+
+@partial(jax.jit, static_argnums=3)
+def count_blocks(sampler: Sampler, key: Array, blocks: Array, side_by_side: bool) -> Array:
+    """Count the outcomes of each block, given as a row of the fields of `Block`."""
+
+    def count(fields: Array) -> Array:
+        return sampler.count(key, Block(*fields))
+
+    return jax.vmap(count)(blocks) if side_by_side else lax.map(count, blocks)
+
+
+def run(
+    description: str,
+    samplers: Sequence[Sampler],
+    key: Array,
+    draws: range,
+    inputs: int = 1,
+    chunk_size: int | None = None,
+) -> list[np.ndarray]:
+    """Give each sampler's int64 counts ``[rows, levels, 3]`` over the ``draws``.
+
+    With several inputs a draw, the rows are the draws.
+    """
+    chunk_size = None if chunk_size is None else as_count("chunk_size", chunk_size, 1)
+    (device,) = key.devices()
+    threads = min(os.cpu_count() or 1, _MOST_THREADS) if device.platform == "cpu" else 2
+    with ThreadPoolExecutor(threads) as pool, Progress(description, len(samplers)) as progress:
+        totals = []
+        for index, sampler in enumerate(samplers):
+            job = _Job(sampler, key, draws, inputs, chunk_size, partial(progress.report, index))
+            if job.calls == 1:
+                job.work(range(1))
+            else:
+                list(pool.map(job.work, (range(t, job.calls, threads) for t in range(threads))))
+            totals.append(job.totals)
+    return totals
+
+
+class _Job:
+    """One sampler's blocks, in order of draw and then of slab, and the counts so far."""
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        key: Array,
+        draws: range,
+        inputs: int,
+        chunk_size: int | None,
+        report: Callable[[float], None],
+    ) -> None:
+        (device,) = key.devices()
+        with enable_x64(sampler.x64):
+            self.sampler, self.key = jax.device_put((sampler, key), device)
+        self.draws, self.inputs, self.report = draws, inputs, report
+        self.side_by_side = device.platform != "cpu"
+        self.slabs = -(-inputs // sampler.inputs)
+        self.origin = draws.start - draws.start % sampler.draws
+        blocks = -(-(draws.stop - self.origin) // sampler.draws) * self.slabs
+        if chunk_size is None:
+            self.per_call = sampler.blocks * (_ACCELERATOR_BLOCKS if self.side_by_side else 1)
+        else:
+            self.per_call = min(-(-chunk_size // sampler.draws), blocks, _MOST_BLOCKS)
+        self.calls, self.done = -(-blocks // self.per_call), 0
+        self.totals, self.lock = np.zeros((), np.int64), threading.Lock()
+
+    def work(self, calls: range) -> None:
+        """Make these calls, and add up their counts."""
+        size, draws = self.sampler.draws, self.draws
+        for call in calls:
+            group, slab = np.divmod(call * self.per_call + np.arange(self.per_call), self.slabs)
+            start = self.origin + size * group
+            first, stop = (np.clip(end - start, 0, size) for end in (draws.start, draws.stop))
+            inputs = np.minimum(self.inputs - slab * self.sampler.inputs, self.sampler.inputs)
+            fields = np.stack(Block(start >> 32, start, slab, first, stop, inputs), axis=1)
+            with enable_x64(self.sampler.x64):
+                found = count_blocks(
+                    self.sampler, self.key, fields.astype(np.uint32), self.side_by_side
+                )
+            counts = np.asarray(found, np.int64)
+            require_signs(counts.sum(), counts.shape[2] * self._pairs(counts, stop - first, inputs))
+            with self.lock:
+                self._add(counts, start - draws.start)
+                self.done += 1
+                self.report(self.done / self.calls)
+
+    def _pairs(self, counts: np.ndarray, draws: np.ndarray, inputs: np.ndarray) -> int:
+        """Give the number of pairs that a call saw at each level."""
+        return int(draws @ inputs) * (counts.shape[1] if self.inputs == 1 else 1)
+
+    def _add(self, counts: np.ndarray, offsets: np.ndarray) -> None:
+        if self.inputs == 1:
+            self.totals = self.totals + counts.sum(0)
+            return
+        if not self.totals.ndim:
+            self.totals = np.zeros((len(self.draws), *counts.shape[2:]), np.int64)
+        rows = offsets[:, None] + np.arange(self.sampler.draws)
+        live = (rows >= 0) & (rows < len(self.draws))
+        np.add.at(self.totals, rows[live], counts[live])

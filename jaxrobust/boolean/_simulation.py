@@ -1,0 +1,135 @@
+"""Draws of any model on real inputs: one clean pass, and one more for each level of noise."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrobust._pytree import static
+from jaxrobust.boolean import _packed
+from jaxrobust.boolean._conv import ConvNet
+from jaxrobust.boolean._noise import Masks
+from jaxrobust.boolean._sampler import (
+    Block,
+    Sampler,
+    blocks_per_call,
+    outcomes,
+    power_of_two,
+    weights_key,
+)
+from jaxrobust.boolean._words import WORD, random_words, unpack
+
+# The bits of one layer in one pass, as floats and packed. They should fit a core's cache.
+_FLOAT_BITS, _PACKED_BITS = 2**18, 2**20
+# Narrower passes than these leave the vector units idle.
+_FEWEST_FLOAT_INPUTS, _FEWEST_PACKED_INPUTS = 256, 512
+_MOST_INPUTS_PER_PASS = 8192
+# No pass holds more bits than this, and no block more weights, unless one draw does.
+_MOST_BITS, _MOST_WEIGHTS = 2**25, 2**21
+# Passes that share one drawing of the weights.
+_MOST_TILES = 16
+_LONGEST_BLOCK = 5e8  # Nanoseconds, roughly.
+
+
+def _ceil_div(size: int, part: int) -> int:
+    return -(-size // part)
+
+
+class Simulation(Sampler):
+    """Gives a row of counts for each draw, or one row for all if each has a single input."""
+
+    model: Any
+    masks: Masks
+    tiles: int = static()  # The inputs of a block pass through the model in this many parts.
+    packed: bool = static()
+    paired: bool = static()  # If not, each mask is an input itself, and is its own noisy copy.
+
+    @classmethod
+    def of(
+        cls, model: Any, masks: Masks, inputs: int, *, direct: bool, paired: bool = True
+    ) -> "Simulation":
+        """Size the blocks for draws that have this many inputs each."""
+        packed = _packed.can_pack(model) and not direct
+        shapes = jax.eval_shape(lambda model: model.draw(jax.random.key(0)), model)
+        weights = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
+        if packed and inputs == 1 and _packed.has_filter_law(model):
+            weights //= WORD
+        # Rough nanoseconds for one input at all levels.
+        gates = model.gates * model.filter_size if isinstance(model, ConvNet) else weights / 16
+        gates += sum(leaf.size for leaf in jax.tree.leaves(model) if hasattr(leaf, "size")) / 16
+        cost = (len(masks) + 1) * (4 + (gates / 100 + model.n / 3 if packed else gates + model.n))
+        bits, fewest = (
+            (_PACKED_BITS, _FEWEST_PACKED_INPUTS) if packed else (_FLOAT_BITS, _FEWEST_FLOAT_INPUTS)
+        )
+        most = min(_MOST_BITS / model.n, _LONGEST_BLOCK / cost, _MOST_INPUTS_PER_PASS)
+        lanes = power_of_two(min(max(bits / model.n, fewest), most), WORD, _MOST_INPUTS_PER_PASS)
+        passes = _ceil_div(inputs, lanes)
+        most_tiles = power_of_two(_LONGEST_BLOCK / (cost * lanes), 1, _MOST_TILES)
+        tiles = _ceil_div(passes, _ceil_div(passes, most_tiles))
+        tile = 1 if inputs == 1 else WORD * _ceil_div(_ceil_div(inputs, passes), WORD)
+        fitting = min(lanes / tile, _MOST_WEIGHTS / max(weights, 1))
+        draws = power_of_two(fitting, WORD if packed and inputs == 1 else 1, lanes)
+        return cls(
+            draws=draws,
+            inputs=tiles * tile,
+            blocks=blocks_per_call(draws * (tiles * tile * cost + 8 * weights)),
+            x64=jax.config.jax_enable_x64,
+            fingerprint=model.fingerprint(),
+            model=model,
+            masks=masks,
+            tiles=tiles,
+            packed=packed,
+            paired=paired,
+        )
+
+    def _draw_models(self, key: Array, block: Block, spare_key: Array) -> Callable[[Array], Array]:
+        """Give the map from packed inputs to outputs, with each draw's inputs side by side."""
+        model, tile = self.model, self.inputs // self.tiles
+        if self.packed and tile == 1 and _packed.has_filter_law(model):
+            tables = _packed.draw_tables(model, spare_key, self.draws // WORD)
+            return partial(_packed.packed_outputs, model, tables)
+        lows = block.low + jnp.arange(self.draws, dtype=jnp.uint32)
+        weights = jax.vmap(lambda low: model.draw(weights_key(key, block.high, low)))(lows)
+        if self.packed:
+            tables = _packed.tables_of(model, weights, tile // WORD)
+            return partial(_packed.packed_outputs, model, tables)
+
+        def outputs(words: Array) -> Array:
+            bits = unpack(words).T[: self.draws * tile].reshape(self.draws, tile, model.n)
+            if self.draws == 1:  # A plain product is faster than a batch of one.
+                return model.evaluate(jax.tree.map(lambda leaf: leaf[0], weights), bits[0])
+            return jax.vmap(model.evaluate)(weights, bits)
+
+        return outputs
+
+    def count(self, key: Array, block: Block) -> Array:
+        tile = self.inputs // self.tiles
+        shape = self.model.n, _ceil_div(self.draws * tile, WORD)
+        input_key, noise_key, spare_key = jax.random.split(block.key(key), 3)
+        forward = self._draw_models(key, block, spare_key)
+
+        def count_tile(index: Array) -> Array:
+            blank = jnp.zeros(shape, jnp.uint32)
+            clean = random_words(input_key, shape, index)[0] if self.paired else blank
+            tile_key = jax.random.fold_in(noise_key, index)
+
+            def one_pass(level: Array) -> Array:
+                mask = lax.cond(
+                    level < 0, lambda: blank, lambda: self.masks.draw(tile_key, level, shape)
+                )
+                return forward(clean ^ mask).reshape(self.draws, tile)
+
+            outputs = lax.map(one_pass, jnp.arange(-self.paired, len(self.masks), dtype=jnp.int32))
+            noisy = outputs[-len(self.masks) :]
+            wanted = index * tile + jnp.arange(tile, dtype=jnp.uint32) < block.inputs
+            live = block.live(self.draws)[None, :, None] & wanted[None, None, :]
+            pairs = outputs[:1] if self.paired else noisy, noisy, live
+            if tile == 1:
+                return outcomes(*(part[..., 0] for part in pairs))[None]
+            return outcomes(*pairs).swapaxes(0, 1)
+
+        return lax.map(count_tile, jnp.arange(self.tiles, dtype=jnp.uint32)).sum(0, jnp.int32)
