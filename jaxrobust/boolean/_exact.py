@@ -98,7 +98,9 @@ def _solve(
 
     if not depths[0]:
         if levels.name == "eps":
-            return gather(head.flip_probability(n, np.array(levels.values)), _uniform_mean(head, n), 0)
+            return gather(
+                head.flip_probability(n, np.array(levels.values)), _uniform_mean(head, n), 0
+            )
         return gather(head.flip_by_distance(n)[[*levels.values]], _uniform_mean(head, n), 0)
     start = levels.distance_pmf(n)
     if not rho:

@@ -15,6 +15,7 @@ from jaxrobust._compat import enable_x64
 from jaxrobust._progress import Progress
 from jaxrobust._tables import Columns, as_matrix, as_numbers, as_vector
 from jaxrobust.linear._certificate import DEFAULT_TOL, Points, Status
+from jaxrobust.linear._copies import without_copies
 from jaxrobust.linear._design import Design
 from jaxrobust.linear._direct import least_squares, ridge, with_unpenalized
 from jaxrobust.linear._engine import follow
@@ -218,12 +219,16 @@ def _solve_grid(
         unpenalized = None if lams.all() else _least_squares(design, design.used)[0]
     closed_form = type(penalty) is Ridge and bool(np.all(model.factors == model.used))
     loss = jax.device_put(design.loss) if shape else design.loss
+    models = [model] * len(penalties)
+    if any(choosy := [one.concave and not one.convex for one in penalties]):
+        lean = model._replace(factors=without_copies(design.loss, np.asarray(model.factors)))
+        models = [lean if picks_one else model for picks_one in choosy]
 
     def solve_one(job: int) -> tuple[np.ndarray, ...]:
         solver = ridge if closed_form else follow
         with enable_x64(True):
             task, points = solver(
-                loss, model, penalties[job], ladder, partial(progress.report, job)
+                loss, models[job], penalties[job], ladder, partial(progress.report, job)
             )
             if unpenalized is not None:
                 points = with_unpenalized(loss, task, points, unpenalized)

@@ -54,7 +54,7 @@ class Penalty(Node):
 
     @classmethod
     def _is_static(cls, field: dataclasses.Field[Any]) -> bool:
-        return field.name in ("singular", "convex") or super()._is_static(field)
+        return field.name in ("singular", "convex", "concave") or super()._is_static(field)
 
     def _statics(self) -> dict[str, Any]:
         probed = type(self).singular is Penalty.singular
@@ -104,6 +104,11 @@ class Penalty(Node):
         Only its value is used: `prox` differentiates the optimality condition instead.
         """
         return search_prox(self.profile, self.slope, size, lam, step)
+
+    @property
+    def concave(self) -> Any:
+        """Whether the penalty is concave in the size, and so prefers a coefficient to its parts."""
+        return False
 
     def lam_max(self, gradient: Array, curvature: Array) -> Array:
         """Give the least strength that holds each coefficient at zero; infinite if none does.

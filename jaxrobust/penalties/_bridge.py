@@ -32,6 +32,10 @@ class Bridge(Penalty):
     def check(self) -> Any:
         return require("q", self.q, lambda q: (q > 0) & (q < np.inf), "finite and greater than 0")
 
+    @property
+    def concave(self) -> Any:
+        return self.q <= 1
+
     def profile(self, size: Array, lam: Array) -> Array:
         return lam * size**self.q
 

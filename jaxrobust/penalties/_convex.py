@@ -16,7 +16,7 @@ class Lasso(Penalty):
     [-2.  0.  1.]
     """
 
-    singular, convex = False, True
+    singular, convex, concave = False, True, True
 
     def profile(self, size: Array, lam: Array) -> Array:
         return lam * size

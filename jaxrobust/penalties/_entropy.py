@@ -85,6 +85,10 @@ class _Weighted(Penalty):
         bounded = jnp.where(small, 1, gamma) * (2 * half / (1 + half))
         return jnp.where(small, base * (1 - exponent / 2), bounded)
 
+    @property
+    def concave(self) -> Any:
+        return self._base().concave
+
     def slope(self, size: Array, lam: Array) -> Array:
         return self._base().slope(size, lam) * self._weight(size, lam)
 

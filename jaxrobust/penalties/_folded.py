@@ -26,7 +26,7 @@ class MCP(Penalty):
     """
 
     gamma: Parameter = 3.0
-    singular = False
+    singular, concave = False, True
 
     def check(self) -> Any:
         return require_positive("gamma", self.gamma)
@@ -58,7 +58,7 @@ class SCAD(Penalty):
     """
 
     a: Parameter = 3.7
-    singular = False
+    singular, concave = False, True
 
     def check(self) -> Any:
         return require("a", self.a, lambda a: a > 2, "greater than 2")

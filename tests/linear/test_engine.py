@@ -78,6 +78,16 @@ def test_a_users_singular_penalty_follows_the_bridge_path():
     assert_allclose(fit_path(X, y, Root(), bridge.lams, tol=1e-9).coef, bridge.coef, atol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(200, 70), (80, 90)], ids=["tall", "wide"])
+@pytest.mark.parametrize("penalty", [P.MCP(), P.EWL(), P.Bridge(0.5)], ids=repr)
+def test_a_concave_penalty_does_not_split_a_coefficient_among_copies(shape, penalty):
+    X, y, lams = synthetic(*shape)
+    alone = fit_path(X, y, penalty, lams[:40], tol=1e-9)
+    copied = fit_path(np.hstack([X, 3 - 2 * X[:, ::-1]]), y, penalty, lams[:40], tol=1e-9)
+    assert copied.converged.all()
+    assert_allclose(copied.coef, np.hstack([alone.coef, 0 * alone.coef]), atol=1e-6)
+
+
 def test_the_residual_is_the_one_at_the_returned_coefficients():
     X, y, lams = PROBLEMS["wide"]()
     path = fit_path(X, y, P.Lasso(), lams)
