@@ -1,16 +1,15 @@
 """Run the benchmarks, one solver at a time, and print Markdown tables."""
 
 import argparse
-import sys
 
-from benchmarks import paths
+from benchmarks import boolean, paths
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     areas = parser.add_subparsers(required=True)
-    for name, area in {"paths": paths}.items():
+    for name, area in {"paths": paths, "boolean": boolean}.items():
         options = areas.add_parser(name, help=area.__doc__)
         area.add_arguments(options)
         options.set_defaults(run=area.run)
-    arguments = parser.parse_args(sys.argv[1:] or ["paths"])
+    arguments = parser.parse_args()
     arguments.run(arguments)

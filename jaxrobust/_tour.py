@@ -4,9 +4,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxrobust import linear, penalties, plot
+from jaxrobust import boolean, linear, penalties, plot
 from jaxrobust._extras import import_extra
 
 _RATIOS = [1.5, 3.0, 10.0, 30.0, 100.0]
@@ -48,3 +49,25 @@ def paths(axes: Sequence[Any]) -> None:
     plot.coefficients(lasso, axes[0], named=5)
     plot.coefficients(grid[1], axes[1], named=5)
     plot.grid(grid, error(grid), axes[2], label="held-out RMSE").set_title("EWL over λ × γ")
+
+
+def noise_sensitivity(axes: Sequence[Any]) -> None:
+    """Measure how random sign networks respond to flipped input bits."""
+    key, net, levels = jax.random.key(0), boolean.DenseNet(n=256, depth=8), [0.001, 0.01, 0.1]
+    print(
+        "Does a random sign network's output survive when each input bit flips with chance eps?\n"
+    )
+    boolean.annealed(key, net, levels)
+    start = time.perf_counter()
+    sampled = boolean.annealed(key, net, levels, draws=10**7)
+    print(f"{sampled}\n  time: {time.perf_counter() - start:.1f} s, once compiled\n")
+    print(f"{boolean.exact(net, levels)}\n")
+    each = boolean.quenched(key, boolean.ConvNet(depth=8, stride=2), 0.05, draws=2000)
+    print(f"{each}\n  share of networks with a covariance below 0.5: {each.share_below(0.5)}\n")
+
+    curves = boolean.annealed(key, boolean.DenseNet(256, [1, 2, 4, 8]), np.geomspace(1e-4, 0.5, 12))
+    plot.sensitivity(curves, axes[0])
+    plot.histogram(each, axes[1])
+    phases = boolean.DenseNet(256, [2, 4, 8, 16, 32, 64], rho=[0.1, 0.3, 0.5, 0.7, 0.9, 0.99])
+    plot.phase_diagram(boolean.annealed(key, phases, 0.01, draws=4000), axes[2])
+    axes[2].set_title("Correlated weights make deep networks stable")

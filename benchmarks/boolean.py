@@ -1,0 +1,229 @@
+"""Boolean networks against plain NumPy, and the Fourier transform against boofun."""
+
+import argparse
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from benchmarks import plain_numpy, table
+from benchmarks.peers import repeat
+from jaxrobust import boolean
+
+CURVE = np.geomspace(0.002, 0.3, 8).tolist()
+# Each timing fills about this many seconds.
+SECONDS = 1.0
+
+
+class Rate(NamedTuple):
+    """Draws a second, and the flip probability that they gave."""
+
+    per_second: float
+    flip: np.ndarray
+    se: np.ndarray
+
+
+def _rest() -> None:
+    time.sleep(0.2)  # BLAS threads spin for a while after their last call.
+
+
+def _numpy(*variants: Callable[[np.random.Generator], np.ndarray]) -> Rate:
+    """Time each way to batch the draws, and keep the fastest."""
+    rng, rates, flips = np.random.Generator(np.random.SFC64(0)), [], []
+    for variant in variants:
+        _rest()
+        times = repeat(lambda: flips.append(variant(rng)), SECONDS / len(variants) ** 0.5)[1]  # noqa: B023
+        rates.append(flips[-1].shape[1] / np.median(times))
+    by_draw = np.hstack([batch.reshape(*batch.shape[:2], -1).mean(-1) for batch in flips])
+    return Rate(max(rates), by_draw.mean(1), by_draw.std(1) / np.sqrt(by_draw.shape[1]))
+
+
+def _ours(estimate: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Rate, float]:
+    """Time a front door. Also give its first call's time, with hardly any draws."""
+    _rest()
+    run = partial(estimate, jax.random.key(0), *arguments, **options)
+    (first,), draws = repeat(partial(run, draws=2), 0)[1], 8
+    while (seconds := repeat(partial(run, draws=draws), 0)[1][0]) < SECONDS / 20:
+        draws *= 4
+    draws = int(draws * max(SECONDS / 3 / seconds, 1))
+    found, times = repeat(partial(run, draws=draws), SECONDS)
+    found = getattr(found, "annealed", found)
+    return Rate(draws / np.median(times), *found.estimate("flip_probability")[:2]), first
+
+
+def _gap(rate: Rate, flip: Any, se: Any = 0) -> float:
+    """Give the largest difference over the levels, in standard errors."""
+    return float(np.max(abs(rate.flip - flip) / np.hypot(rate.se, se)))
+
+
+def annealed() -> None:
+    """Time annealed dense networks against drawn weights, and against the same chain."""
+    headings = "Ours", "NumPy, weights", "Ratio", "NumPy, chain", "Ratio", "First call, s"
+    table.start("Annealed dense networks, draws a second", "n, depth, ρ", *headings, "Gaps")
+    for n, depth, rho in [
+        *((256, 8, 0.0), (64, 3, 0.0), (1000, 20, 0.0), (4096, 4, 0.0)),
+        *((256, 8, 0.5), (256, 8, 0.99), (64, 3, 0.5), (1000, 20, 0.9)),
+    ]:
+        net, eps = boolean.DenseNet(n, depth, rho), [0.01]
+        ours, first = _ours(boolean.annealed, net, eps)
+        direct = _numpy(partial(plain_numpy.dense, n=n, depth=depth, rho=rho, eps=eps, inputs=1))
+        rates, chain = [ours], np.nan
+        if not rho:
+            rates.append(
+                _numpy(partial(plain_numpy.chain, n=n, depth=depth, eps=eps, draws=20_000))
+            )
+            chain = rates[-1].per_second
+        truth = boolean.exact(net, eps, tol=1e-5).flip_probability
+        gaps = ", ".join(f"{_gap(rate, truth):.1f}" for rate in rates)
+        speeds = [x for peer in (direct.per_second, chain) for x in (peer, ours.per_second / peer)]
+        table.row(f"{n:,}, {depth}, {rho:g}", ours.per_second, *speeds, first, gaps)
+
+
+def _product_peak() -> float:
+    """Give the best rate of a large float32 matrix product, in NumPy or JAX, per second."""
+    square = np.random.default_rng(0).standard_normal((2048, 2048), np.float32)
+    on_device, product, best = jax.device_put(square), jax.jit(lambda x: x @ x), np.inf
+    for call in lambda: square @ square.T.copy(), lambda: product(on_device).block_until_ready():
+        _rest()
+        best = min(best, *repeat(call, SECONDS)[1])
+    return 2 * 2048**3 / best
+
+
+def quenched() -> None:
+    """Time a curve of 8 noise levels for each network."""
+    peak = _product_peak()
+    title = f"Quenched dense networks, networks a second (peak: {peak / 1e9:.0f} GFLOP/s)"
+    headings = "Ours", "NumPy", "Ratio", "Share of peak", "First call, s", "Gap"
+    table.start(title, "n, depth, ρ, inputs", *headings)
+    for n, depth, rho, inputs in [
+        *((256, 8, 0.0, 1024), (256, 8, 0.9, 1024), (32, 4, 0.0, 256)),
+        *((100, 12, 0.5, 4000), (512, 4, 0.0, 2048), (1024, 3, 0.0, 512)),
+    ]:
+        ours, first = _ours(boolean.quenched, boolean.DenseNet(n, depth, rho), CURVE, inputs=inputs)
+        peer = _numpy(
+            partial(plain_numpy.dense, n=n, depth=depth, rho=rho, eps=CURVE, inputs=inputs)
+        )
+        flops = 2 * (1 + len(CURVE)) * inputs * n * (n * (depth - 1) + 1)
+        speeds = ours.per_second, peer.per_second, ours.per_second / peer.per_second
+        share = f"{ours.per_second * flops / peak:.0%}"
+        table.row(
+            f"{n:,}, {depth}, {rho:g}, {inputs:,}", *speeds, share, first, _gap(ours, *peer[1:])
+        )
+
+
+def convolution() -> None:
+    """Time open networks with Gaussian filters of size 3."""
+    headings = "Levels", "Ours", "NumPy", "Ratio", "First call, s", "Gap"
+    table.start("Convolutional networks, draws a second", "Stride, depth, inputs", *headings)
+    for stride, depth, inputs, eps in [
+        *((1, depth, 1, [0.05]) for depth in (8, 32, 128, 512)),
+        *((2, depth, 1, [0.05]) for depth in (4, 8, 13)),
+        *((1, 128, 1, CURVE), (2, 8, 1, CURVE), (1, 128, 1024, CURVE), (2, 8, 1024, CURVE)),
+    ]:
+        net = boolean.ConvNet(depth, stride=stride)
+        estimate = boolean.annealed if inputs == 1 else partial(boolean.quenched, inputs=inputs)
+        ours, first = _ours(estimate, net, eps)
+        plain = partial(plain_numpy.convolution, n=net.n, depth=depth, stride=stride, eps=eps)
+        sizes = {max(2**bits // net.n // (1 + len(eps)), 32) for bits in (17, 19, 21)}
+        peer = _numpy(
+            *(partial(plain, draws=d, inputs=inputs) for d in (sizes if inputs == 1 else [1]))
+        )
+        speeds = ours.per_second, peer.per_second, ours.per_second / peer.per_second
+        table.row(f"{stride}, {depth}, {inputs:,}", len(eps), *speeds, first, _gap(ours, *peer[1:]))
+
+
+def fourier() -> None:
+    """Time the transform of a random table, from NumPy input to NumPy output."""
+    headings = "Ours", "boofun", "Ratio", "boofun without its set-up", "Ratio", "Largest difference"
+    table.start("Fourier transform, ms", "n", *headings, "First call, s")
+    for n in 10, 16, 20, 22:
+        minus = np.random.default_rng(n).integers(2, size=2**n, dtype=np.int8)
+        ours = partial(lambda signs: np.asarray(boolean.fourier(signs)), 1 - 2 * minus)
+        (first,) = repeat(ours, 0)[1]
+        found, times = repeat(ours, SECONDS)
+        if find_spec("boofun") is None:
+            table.row(n, 1e3 * np.median(times), "missing", *[np.nan] * 4, first)
+            continue
+        import boofun
+
+        whole, alone = [], []
+        while sum(whole) < SECONDS:
+            function, (created,) = repeat(partial(boofun.create, minus.astype(bool)), 0)
+            expected, (transformed,) = repeat(function.fourier, 0)
+            whole.append(created + transformed)
+            alone.append(transformed)
+        mine = 1e3 * np.median(times)
+        cells = [x for peer in (whole, alone) for x in (1e3 * min(peer), 1e3 * min(peer) / mine)]
+        table.row(n, mine, *cells, abs(found - expected).max(), first)
+
+
+def wide() -> None:
+    """Measure time and peak memory at width 10⁶ and depth 100, each in a fresh process."""
+    table.start("Width 10⁶, depth 100", "ρ", "Draws", "Seconds", "Peak memory, MB")
+    for rho, draws in (0, 10**4), (0, 10**6), (0.9, 10**4), (0.9, 3 * 10**5):
+        command = [sys.executable, "-m", "benchmarks.boolean", str(rho), str(draws)]
+        table.row(rho, draws, *map(float, subprocess.check_output(command).split()))
+
+
+def exact() -> None:
+    """Time `exact` at its default tolerance."""
+    table.start("Exact values at depth 16, s", "n, ρ, head", "First call", "Again", "Stated error")
+    first_bit, majority = boolean.Dictator(), boolean.Majority()
+    for n, rho, head in [
+        *((256, 0, majority), (4096, 0, first_bit), (256, 0.5, first_bit)),
+        *((256, 0.99, first_bit), (1024, 0.9, first_bit), (64, 0.9, majority)),
+    ]:
+        call = partial(boolean.exact, boolean.DenseNet(n, 16, rho, head), 0.01)
+        (_, (first,)), (found, (again,)) = repeat(call, 0), repeat(call, 0)
+        table.row(f"{n:,}, {rho:g}, {type(head).__name__}", first, again, f"{found.error:.0e}")
+
+
+def stride_one() -> None:
+    """Measure how the flip probability of stride-1 networks of size 3 changes with depth."""
+    depths = [8, 32, 128, 512, 1500]
+    table.start(
+        "Flip probability at stride 1",
+        "Filters, ε",
+        *(f"Depth {d:,}" for d in depths),
+        "Largest error",
+    )
+    for filters in "ones", "positive", "gaussian":
+        found = boolean.annealed(
+            jax.random.key(0), boolean.ConvNet(depths, filters=filters), [0.05, 0.005], 10**5
+        )
+        for eps, flip, se in zip(
+            found.grid["eps"][0], found.flip_probability.T, found.flip_probability_se.T, strict=True
+        ):
+            table.row(f"{filters}, {eps:g}", *(f"{p:.3f}" for p in flip), f"{se.max():.4f}")
+
+
+SECTIONS = {
+    section.__name__.replace("_", "-"): section
+    for section in (annealed, quenched, convolution, fourier, wide, exact, stride_one)
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the options of this benchmark."""
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=[*SECTIONS])
+
+
+def run(arguments: argparse.Namespace) -> None:
+    """Print the chosen sections."""
+    for name in arguments.sections:
+        SECTIONS[name]()
+
+
+if __name__ == "__main__":
+    deep = boolean.DenseNet(10**6, 100, float(sys.argv[1]))
+    _, (elapsed,) = repeat(
+        lambda: boolean.annealed(jax.random.key(0), deep, 0.01, int(sys.argv[2])), 0
+    )
+    print(elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
