@@ -1,5 +1,6 @@
 """Binomial probabilities and draws, in float64."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ import scipy.stats
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxrobust.boolean._words import random_uniform
+from jaxrobust.boolean._words import random_uniform, stored_words
 
 # Beyond this many standard deviations, plus three times as many counts, lies no mass that matters.
 _REACH = 12
@@ -88,8 +89,9 @@ def _log_factorial(k: Array) -> Array:
     x = k + 1
     tail = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / (1680 * x**2)) / x**2) / x**2) / x
     series = (x - 0.5) * jnp.log(x) - x + np.log(2 * np.pi).item() / 2 + tail
-    table = jnp.asarray(scipy.special.gammaln(np.arange(1, 11)))
-    return jnp.where(k < 10, table.at[k.astype(jnp.int32)].get(mode="clip"), series)
+    for small in range(10):
+        series = jnp.where(k == small, math.lgamma(small + 1), series)
+    return series
 
 
 def _by_rejection(key: Array, n: Array, p: Array, start: _Draws) -> Array:
@@ -104,7 +106,8 @@ def _by_rejection(key: Array, n: Array, p: Array, start: _Draws) -> Array:
         return ~draws.done.all() & (draws.rounds < _MOST_ROUNDS)
 
     def propose(draws: _Draws) -> _Draws:
-        u, v = (random_uniform(key, p.shape, 2 * draws.rounds + stream) for stream in (0, 1))
+        words = stored_words(key, p.shape, draws.rounds)
+        u, v = ((word.astype(p.dtype) + 0.5) * 2.0**-32 for word in words)
         edge = 0.5 - abs(u - 0.5)
         k = jnp.floor((2 * a / edge + b) * (u - 0.5) + n * p + 0.5)
         log_ratio = at_mode - _log_factorial(k) - _log_factorial(n - k) + (k - mode) * log_odds

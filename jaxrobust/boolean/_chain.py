@@ -4,6 +4,7 @@ A layer's outputs on two inputs depend, in law, only on the number D of bits in 
 differ. So each draw carries D through the layers, and then draws the head's outputs.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -15,17 +16,18 @@ from jax import Array, lax
 
 from jaxrobust._compat import enable_x64
 from jaxrobust._pytree import static
-from jaxrobust.boolean._alias import Alias
+from jaxrobust.boolean._alias import FEWEST_COLUMNS, Alias, look_up
 from jaxrobust.boolean._binomial import binomial_pmf, sample_binomial
 from jaxrobust.boolean._dense import DenseNet
-from jaxrobust.boolean._function import BooleanFunction, differ_probability, uniform_pair_law
-from jaxrobust.boolean._layer import independent_differ, neuron_law
+from jaxrobust.boolean._function import BooleanFunction, pair_law
+from jaxrobust.boolean._fusion import computed_once
+from jaxrobust.boolean._layer import independent_differ, neuron_chances
 from jaxrobust.boolean._noise import Levels
 from jaxrobust.boolean._sampler import Block, Sampler, blocks_per_call, outcomes, power_of_two
 from jaxrobust.boolean._words import random_words
 
 # Up to this width, the transitions at ρ = 0 are a table, of at most 17 MB.
-_WIDEST_TABLE = 1024
+_WIDEST_TABLE = 4096
 # Rough costs of one step of one draw, in nanoseconds. They only size the blocks.
 _TABLE_STEP, _BINOMIAL_STEP = 4, 400
 _LONGEST_BLOCK = 2e8
@@ -38,9 +40,28 @@ def independent_differs(n: int) -> np.ndarray:
         return np.asarray(jax.jit(independent_differ)(np.arange(n + 1) / n))
 
 
+class _Laws(NamedTuple):
+    """Laws of D, each on the window that reaches 8 standard deviations to either side."""
+
+    window: Alias
+    lowest: Any
+
+    @classmethod
+    def of(cls, pmf: np.ndarray) -> "_Laws":
+        size = pmf.shape[1]
+        width = min(max(1 << math.ceil(math.log2(8 * math.sqrt(size - 1))), FEWEST_COLUMNS), size)
+        lowest = np.clip(pmf.argmax(1) - width // 2, 0, size - width)[:, None]
+        window = np.take_along_axis(pmf, lowest + np.arange(width), axis=1)
+        return cls(Alias.of(window), lowest.astype(np.uint32) if width < size else None)
+
+    def sample(self, rows: Array, choice: Array, coin: Array) -> Array:
+        found = self.window.sample(rows, choice, coin)
+        return found if self.lowest is None else found + look_up(self.lowest, rows, jnp.uint32(0))
+
+
 @lru_cache(maxsize=8)
-def _transitions(n: int) -> Alias:
-    return Alias.of(binomial_pmf(n, independent_differs(n)))
+def _transitions(n: int) -> _Laws:
+    return _Laws.of(binomial_pmf(n, independent_differs(n)))
 
 
 def has_chain(net: Any) -> bool:
@@ -63,7 +84,7 @@ class Chain(Sampler):
 
     n: int = static()
     start: Any  # The law of the first D as a table, or each level's ε, or its number of flips.
-    transitions: Alias | None
+    transitions: _Laws | None
     rho: Any  # None at ρ = 0.
     gaps: Any  # The layers between one read-out and the next.
     head: BooleanFunction
@@ -90,7 +111,7 @@ class Chain(Sampler):
             x64=not (tabled and by_distance),
             fingerprint=net.fingerprint(),
             n=n,
-            start=Alias.of(levels.distance_pmf(n)) if tabled else np.array(levels.values),
+            start=_Laws.of(levels.distance_pmf(n)) if tabled else np.array(levels.values),
             transitions=_transitions(n) if tabled else None,
             rho=rho,
             gaps=np.diff(stops, prepend=0).astype(np.int32),
@@ -104,32 +125,33 @@ class Chain(Sampler):
         return [jnp.broadcast_to(w, shape) for w in random_words(key, (1, self.draws), stream)]
 
     def _first_distance(self, key: Array) -> Array:
-        if isinstance(self.start, Alias):
-            rows = jnp.arange(len(self.start.keep))[:, None]
+        if isinstance(self.start, _Laws):
+            rows = jnp.arange(len(self.start.window.keep))[:, None]
             return self.start.sample(rows, *self._words(key, len(rows)))
         start = jnp.broadcast_to(self.start[:, None], (len(self.start), self.draws))
         if jnp.issubdtype(start.dtype, jnp.floating):
             start = sample_binomial(key, self.n, start)
         return start.astype(jnp.uint32)
 
-    def _neuron_law(self, key: Array, distance: Array) -> Array:
-        share = distance.astype(jnp.float64)
-        share = jnp.where(distance == self.n, 1, share / self.n)
+    def _neuron_chances(self, key: Array, distance: Array) -> tuple[Array, Array, Array]:
+        share = jnp.where(distance == self.n, 1, distance.astype(jnp.float64) / self.n)
         if self.rho is None:
-            return uniform_pair_law(independent_differ(share))
-        return neuron_law(share, self.rho, *jax.random.normal(key, (2, 1, self.draws), jnp.float64))
+            half = jnp.full_like(share, 0.5)
+            return half, half, computed_once(independent_differ(share))
+        common = computed_once(jax.random.normal(key, (2, 1, self.draws), jnp.float64))
+        return neuron_chances(share, self.rho, *common)
 
     def _next_distance(self, key: Array, layer: Array, distance: Array) -> Array:
         if self.transitions is not None:
             return self.transitions.sample(distance, *self._words(key, len(distance), layer))
         common_key, own_key = jax.random.split(jax.random.fold_in(key, layer))
-        differ = differ_probability(self._neuron_law(common_key, distance))
-        return sample_binomial(own_key, self.n, jnp.minimum(differ, 1)).astype(jnp.uint32)
+        differ = self._neuron_chances(common_key, distance)[-1]
+        return sample_binomial(own_key, self.n, differ).astype(jnp.uint32)
 
     def _outputs(self, key: Array, layer: Array, distance: Array) -> tuple[Array, Array]:
         if self.flip_below is None:
             common_key, own_key = jax.random.split(jax.random.fold_in(key, layer))
-            law = self._neuron_law(common_key, distance)
+            law = computed_once(pair_law(*self._neuron_chances(common_key, distance)))
             return tuple(self.head.sample_outputs(own_key, self.n, law))  # type: ignore[return-value]
         coin = self._words(key, len(distance), layer)[0]
         clean = jnp.where(coin & 1, jnp.int8(-1), jnp.int8(1))

@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 from jaxrobust._pytree import static
 from jaxrobust.boolean._arguments import MAX_WIDTH, as_count, as_counts
 from jaxrobust.boolean._function import sign
+from jaxrobust.boolean._fusion import computed_once
 from jaxrobust.boolean._named import Dictator
 from jaxrobust.boolean._network import MAX_DEPTH, Network
 from jaxrobust.boolean._wrap import as_function, hashable, program_digest
@@ -168,31 +169,42 @@ class ConvNet(Network):
         """
         reach = self.filter_size - 1
 
-        def step(layer: Array, one_filter: Array) -> tuple[Array, None]:
+        def step(layer: Array, one_filter: Array) -> Array:
             if self.width is not None:
                 layer = jnp.pad(layer, [(reach // 2, reach // 2), (0, 0)], mode="wrap")
             last = len(layer) - reach
             taps = [
                 lax.slice_in_dim(layer, tap, tap + last, self.stride) for tap in range(reach + 1)
             ]
-            return gate(one_filter, taps), None
+            return gate(one_filter, taps)
 
-        def step_at_one_width(layer: Array, one_filter: Array) -> tuple[Array, None]:
-            return jnp.pad(step(layer, one_filter)[0], [(0, reach), (0, 0)]), None
+        def step_at_one_width(layer: Array, one_filter: Array) -> Array:
+            return jnp.pad(step(layer, one_filter), [(0, reach), (0, 0)])
 
         if self.stride > 1:
             for one_filter in filters:
-                # Without the barrier, XLA fuses the layers and repeats the gates that they share.
-                layer = lax.optimization_barrier(step(layer, one_filter)[0])
+                layer = computed_once(step(layer, one_filter))
             return layer
         if self.width is not None:
-            return lax.scan(step, layer, filters)[0]
+            return _repeat(step, layer, filters)
         stops = np.unique(np.linspace(0, self.depth, _SEGMENTS + 1).round().astype(int)).tolist()
         for start, stop in itertools.pairwise(stops):
-            layer = lax.scan(step_at_one_width, layer, filters[start:stop])[0]
-            layer = layer[: self._width_after(stop)]
+            layer = _repeat(step_at_one_width, layer, filters[start:stop])[: self._width_after(stop)]
         return layer
 
     def __repr__(self) -> str:
         name = getattr(self.filters, "__name__", repr(self.filters))
         return super().__repr__().replace(f"filters={self.filters}", f"filters={name}")
+
+
+def _repeat(step: Callable[[Array, Array], Array], layer: Array, filters: Array) -> Array:
+    """Apply the filters in turn.
+
+    Each is fetched a step early. Fused with that fetch, a layer loses its vector instructions on
+    a CPU, and takes eight times as long.
+    """
+
+    def advance(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        return step(*state), filters.at[index + 1].get(mode="clip")
+
+    return lax.fori_loop(0, len(filters), advance, (layer, filters[0]))[0] if len(filters) else layer

@@ -14,7 +14,7 @@ from jaxrobust._checks import is_traced, require_one
 from jaxrobust._precision import matmul
 from jaxrobust._pytree import static
 from jaxrobust.boolean._arguments import MAX_WIDTH, as_counts, as_probabilities
-from jaxrobust.boolean._function import sign
+from jaxrobust.boolean._function import BooleanFunction, sign
 from jaxrobust.boolean._named import Dictator
 from jaxrobust.boolean._network import MAX_DEPTH, Network
 from jaxrobust.boolean._wrap import as_function
@@ -83,8 +83,15 @@ class DenseNet(Network):
             return sign(matmul(rows, theta.T)), None
 
         rows = bits.reshape(math.prod(bits.shape[:-1]), self.n).astype(weights.dtype)
-        rows = lax.scan(layer, rows, weights)[0]
-        return self.head.evaluate(rows).astype(bits.dtype).reshape(bits.shape[:-1])
+        read, head = self.neurons_read()
+        rows = layer(lax.scan(layer, rows, weights[:-1])[0], weights[-1, read])[0]
+        return head.evaluate(rows).astype(bits.dtype).reshape(bits.shape[:-1])
+
+    def neurons_read(self) -> tuple[slice, BooleanFunction]:
+        """Give the part of the last layer that matters, and the head as a function of that."""
+        if isinstance(self.head, Dictator):
+            return slice(self.head.index, self.head.index + 1), Dictator()
+        return slice(None), self.head
 
     def __repr__(self) -> str:
         return super().__repr__().replace(f", head={Dictator()}", "")

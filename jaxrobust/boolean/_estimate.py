@@ -73,7 +73,7 @@ def annealed(
     ]
     for index in sorted(set(range(len(study.models))) - set(chained)):
         masks = study.levels[index].masks()
-        samplers.append(Simulation.of(study.models[index], masks, 1, direct=direct))
+        samplers.append(Simulation.of(study.models[index], masks, 1, key, direct=direct))
         groups.append([index])
     counts = np.zeros((len(study.models), len(study.levels[0].values), 3), np.int64)
     order, odd, no_flip = np.concatenate(groups), study.odd(), study.unflipped()
@@ -129,7 +129,7 @@ def quenched(
         )
     masks = {levels: levels.masks() for levels in study.levels}
     samplers = [
-        Simulation.of(one, masks[levels], inputs, direct=direct)
+        Simulation.of(one, masks[levels], inputs, key, direct=direct)
         for one, levels in zip(study.models, study.levels, strict=True)
     ]
     rounds, key_data = [], np.asarray(jax.random.key_data(key))
@@ -155,10 +155,7 @@ def _default(value: Any, usual: int) -> Any:
 
 
 def _name(samplers: Any) -> str:
-    names = (
-        "chain" if isinstance(one, Chain) else "packed" if one.packed else "direct"
-        for one in samplers
-    )
+    names = ("chain" if isinstance(one, Chain) else one.method for one in samplers)
     return " and ".join(sorted(set(names)))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
 
-from jaxrobust.boolean._function import pair_law
+from jaxrobust.boolean._fusion import computed_once
 
 # The integrand of Owen's T is even, so these ten nodes do the work of twenty: an error of 1e-16.
 _NODES, _WEIGHTS = (half[10:].tolist() for half in np.polynomial.legendre.leggauss(20))
@@ -23,10 +23,10 @@ def independent_differ(share: Array) -> Array:
     return jnp.arctan2(jnp.sqrt(share), jnp.sqrt(1 - share)) / (np.pi / 2)
 
 
-def neuron_law(share: Array, rho: Array, a: Array, b: Array) -> Array:
-    """Give the outputs' pair law, given the layer's common normals.
+def neuron_chances(share: Array, rho: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """Give the chances that each output is +1 and that they differ, given the common normals.
 
-    It is an orthant probability of a bivariate normal, by the formula of Owen (1956).
+    The last is an orthant probability of a bivariate normal, by the formula of Owen (1956).
     """
     sin, cos = jnp.sqrt(share), jnp.sqrt(1 - share)
     scale = jnp.sqrt(jnp.minimum(rho / (1 - rho), _LARGEST_ODDS))
@@ -34,12 +34,12 @@ def neuron_law(share: Array, rho: Array, a: Array, b: Array) -> Array:
     first_tail, first_t = _tail_and_owens_t(scale, first, a * sin - b * cos)
     second_tail, second_t = _tail_and_owens_t(scale, second, a * sin + b * cos)
     differ = 2 * (first_t + second_t) + jnp.where((first < 0) != (second < 0), 1.0, 0.0)
-    return pair_law(
+    return computed_once((
         jnp.where(first < 0, first_tail, 1 - first_tail),
         jnp.where(second < 0, second_tail, 1 - second_tail),
         # Equal inputs and opposite ones must stay so, whatever the rounding.
-        jnp.where((share == 0) | (share == 1), share, differ),
-    )
+        jnp.where((share == 0) | (share == 1), share, jnp.clip(differ, 0, 1)),
+    ))
 
 
 def _tail_and_owens_t(scale: Array, h: Array, g: Array) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Noise levels, and the packed masks of flipped bits that they give."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -8,21 +9,36 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrobust._pytree import Node
-from jaxrobust.boolean._alias import Alias
+from jaxrobust.boolean._alias import Alias, look_up, pair_columns
 from jaxrobust.boolean._arguments import as_counts, as_probabilities
 from jaxrobust.boolean._binomial import binomial_pmf
-from jaxrobust.boolean._words import WORD, pack, random_words
+from jaxrobust.boolean._words import WORD, pack, random_words, stored_words
 
 MAX_LEVELS = 4096
-# Up to this many levels, one look-up gives 16 bits, from half a megabyte a level. Past it, 8.
-_MOST_LARGE_TABLES = 16
+# Up to this many levels each get a table of all 16-bit patterns, which takes 256 kB.
+_MOST_QUICK_LEVELS = 64
+# Its probabilities are multiples of 2⁻³², which is too coarse for levels nearer than this to 0 or 1.
+_LEAST_QUICK_LEVEL = 1e-4
+
+# Gives a level's words ``[positions, words]``. Each bit of a word belongs to another input.
+MaskOf = Callable[[Array | int], Array]
 
 
-@lru_cache(maxsize=4 * _MOST_LARGE_TABLES)
-def _pattern_table(p: float, bits: int) -> Alias:
-    ones = np.bitwise_count(np.arange(2**bits))
+def _pattern_law(p: float, bits: int) -> np.ndarray:
     by_count = p ** np.arange(bits + 1) * (1 - p) ** np.arange(bits, -1, -1)
-    return Alias.of(by_count[ones][None])
+    return by_count[np.bitwise_count(np.arange(2**bits))]
+
+
+@lru_cache(maxsize=2 * _MOST_QUICK_LEVELS)
+def _quick_table(p: float) -> np.ndarray:
+    """Give an alias table with each column's own mass in the high half, and its alias below."""
+    # Rounding running totals in this order cancels the errors for each count and each position.
+    order = np.random.default_rng(0).permutation(2**16)
+    order = order[np.argsort(np.bitwise_count(order), kind="stable")]
+    totals, mass = np.cumsum(_pattern_law(p, 16)[order]), np.empty(2**16, np.int64)
+    mass[order] = np.diff(np.rint(totals / totals[-1] * 2**32), prepend=0)
+    keep, other = pair_columns(mass, 2**16)
+    return keep << 16 | other
 
 
 class Masks(Node):
@@ -31,35 +47,51 @@ class Masks(Node):
     def __len__(self) -> int:
         raise NotImplementedError
 
-    def draw(self, key: Array, level: Array | int, shape: tuple[int, int]) -> Array:
-        """Draw words ``[positions, words]``. Each bit of a word belongs to another input."""
+    def draw(self, key: Array, shape: tuple[int, int]) -> MaskOf:
+        """Draw the randomness, which the levels share."""
         raise NotImplementedError
 
 
 class Independent(Masks):
     """Each bit is set with its level's probability."""
 
-    patterns: Alias
+    fine: Alias | None  # Gives 8 bits a look-up.
+    quick: Any  # Gives 16, in less than half the time. Or None.
+    needs_fine: Any
 
     @classmethod
-    def at(cls, probabilities: Any, bits: int | None = None) -> "Independent":
-        """Build the tables, with ``bits`` to a look-up."""
-        bits = bits or (16 if len(probabilities) <= _MOST_LARGE_TABLES else 8)
-        tables = [_pattern_table(float(p), bits) for p in probabilities]
-        return cls(Alias(*map(np.concatenate, zip(*tables, strict=True))))
+    def at(cls, probabilities: Any) -> "Independent":
+        """Build the tables."""
+        levels = np.asarray(probabilities, float).tolist()
+        fine = Alias.of(np.array([_pattern_law(p, 8) for p in levels]))
+        quick = np.stack([*map(_quick_table, levels)]) if len(levels) <= _MOST_QUICK_LEVELS else None
+        return cls(fine, quick, np.array([0 < min(p, 1 - p) < _LEAST_QUICK_LEVEL for p in levels]))
 
     def __len__(self) -> int:
-        return len(self.patterns.keep)
+        return len(self.needs_fine)
 
-    def draw(self, key: Array, level: Array | int, shape: tuple[int, int]) -> Array:
-        shifts = range(0, WORD, self.patterns.columns.bit_length() - 1)
-        streams = range(len(shifts) // 2 + 1)
-        choice, *coins = (words for s in streams for words in random_words(key, shape, s))
-        parts = [
-            self.patterns.sample(level, choice >> shift, coin) << shift
-            for shift, coin in zip(shifts, coins, strict=False)
-        ]
-        return sum(parts[1:], parts[0])
+    def draw(self, key: Array, shape: tuple[int, int]) -> MaskOf:
+        halves = stored_words(key, shape)
+
+        def quickly(level: Array | int) -> Array:
+            def half(word: Array) -> Array:
+                entry = look_up(self.quick, level, word & 0xFFFF)
+                return jnp.where(word >> 16 < entry >> 16, word, entry) & 0xFFFF
+
+            return half(halves[0]) << 16 | half(halves[1])
+
+        if (fine := self.fine) is None:
+            return quickly
+
+        def finely(level: Array | int) -> Array:
+            def add_byte(index: Array, mask: Array) -> Array:
+                return mask << 8 | fine.sample(level, *random_words(key, shape, index + 1))
+
+            return lax.fori_loop(0, WORD // 8, add_byte, jnp.zeros(shape, jnp.uint32))
+
+        if self.quick is None:
+            return finely
+        return lambda level: lax.cond(self.needs_fine[level], finely, quickly, level)
 
 
 class Exactly(Masks):
@@ -70,15 +102,14 @@ class Exactly(Masks):
     def __len__(self) -> int:
         return len(self.flips)
 
-    def draw(self, key: Array, level: Array | int, shape: tuple[int, int]) -> Array:
-        positions, words = shape
+    def draw(self, key: Array, shape: tuple[int, int]) -> MaskOf:
+        places = jnp.arange(shape[0], 0, -1, dtype=jnp.uint32)
 
         def visit(wanted: Array, places_left: Array) -> tuple[Array, Array]:
             chosen = _below(places_left, *random_words(key, wanted.shape, places_left)) < wanted
             return wanted - chosen.astype(jnp.uint32), pack(chosen)
 
-        wanted = jnp.full(words * WORD, self.flips[level], jnp.uint32)
-        return lax.scan(visit, wanted, jnp.arange(positions, 0, -1, dtype=jnp.uint32))[1]
+        return lambda level: lax.scan(visit, jnp.full(shape[1] * WORD, self.flips[level]), places)[1]
 
 
 def _below(bound: Array, high: Array, low: Array) -> Array:
@@ -98,9 +129,9 @@ class Single(Masks):
     def __len__(self) -> int:
         return len(self.positions)
 
-    def draw(self, key: Array, level: Array | int, shape: tuple[int, int]) -> Array:
-        chosen = lax.broadcasted_iota(jnp.int32, shape, 0) == self.positions[level]
-        return -chosen.astype(jnp.uint32)
+    def draw(self, key: Array, shape: tuple[int, int]) -> MaskOf:
+        places = lax.broadcasted_iota(jnp.int32, shape, 0)
+        return lambda level: -(places == self.positions[level]).astype(jnp.uint32)
 
 
 class Levels(NamedTuple):

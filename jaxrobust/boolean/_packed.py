@@ -1,11 +1,12 @@
 """Convolutional networks on 32 inputs to a word. A filter acts through its truth table."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxrobust.boolean._conv import ConvNet
 from jaxrobust.boolean._noise import Independent
@@ -44,7 +45,12 @@ def tables_of(net: ConvNet, weights: Array, words_each: int) -> Array:
     return jnp.repeat(-minus.astype(jnp.uint32), words_each, -1) if words_each else pack(minus)
 
 
-def draw_tables(net: ConvNet, key: Array, words: int) -> Array:
+def filter_law() -> Independent:
+    """Give the biased bits that `draw_tables` needs: for a majority, and for one input in three."""
+    return dataclasses.replace(Independent.at([_MAJORITY_SHARE, 1 / 3]), fine=None)
+
+
+def draw_tables(net: ConvNet, law: Independent, key: Array, words: int) -> Array:
     """Draw a table for each bit of each word, without drawing weights.
 
     A filter of size 3 is a majority or a dictator of its inputs, each taken with some sign.
@@ -54,17 +60,17 @@ def draw_tables(net: ConvNet, key: Array, words: int) -> Array:
         table = -jnp.asarray(2 * rows.sum(1) > net.filter_size, jnp.uint32)
         return jnp.broadcast_to(table[:, None], (net.depth, len(rows), words))
     majority_key, third_key, sign_key = jax.random.split(key, 3)
-    biased = jax.tree.map(jnp.asarray, Independent.at([_MAJORITY_SHARE, 1 / 3], bits=8))
-    majority, third = biased.draw(majority_key, 0, shape), biased.draw(third_key, 1, shape)
+    majority, third = law.draw(majority_key, shape)(0), law.draw(third_key, shape)(1)
     second, *signs = (*random_words(sign_key, shape, 0), *random_words(sign_key, shape, 1))
     if net.filters == "positive":
         signs = [jnp.zeros_like(second)] * 3
 
-    def entry(row: np.ndarray) -> Array:
-        a, b, c = (~sign if minus else sign for sign, minus in zip(signs, row, strict=True))
+    # A loop over the rows makes XLA draw the words once, and not once a row.
+    def entry(minuses: Array) -> Array:
+        a, b, c = (sign ^ minus for sign, minus in zip(signs, minuses, strict=True))
         return _choose(majority, _choose(third, _choose(second, a, b), c), _choose(a ^ b, a, c))
 
-    return jnp.stack([entry(row) for row in rows], axis=1)
+    return lax.map(entry, -rows.astype(np.uint32)).swapaxes(0, 1)
 
 
 def _choose(selector: Array, if_clear: Array, if_set: Array) -> Array:

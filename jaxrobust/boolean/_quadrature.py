@@ -18,8 +18,8 @@ import scipy.fft
 from jax import Array, lax
 
 from jaxrobust.boolean._binomial import binomial_pmf
-from jaxrobust.boolean._function import BooleanFunction, differ_probability
-from jaxrobust.boolean._layer import neuron_law
+from jaxrobust.boolean._function import BooleanFunction, differ_probability, pair_law
+from jaxrobust.boolean._layer import neuron_chances
 from jaxrobust.boolean._sampler import power_of_two
 
 # Nodes along the radius, and along each of the two sectors, in successive rules.
@@ -77,7 +77,7 @@ def _strip_sums(
     sector = jnp.where(beyond, np.pi / 2 - turn, turn)
     angle = jnp.where(beyond, turn, 0) + sector * jax.nn.sigmoid(angular)
     radius, weight = jnp.sqrt(2 * jax.nn.softplus(radial)), radial_weight * angular_weight * sector
-    law = neuron_law(share, rho, radius * jnp.cos(angle), radius * jnp.sin(angle))
+    law = pair_law(*neuron_chances(share, rho, radius * jnp.cos(angle), radius * jnp.sin(angle)))
 
     def head_values(law: Array) -> Array:
         laws = law[None] if head.odd else jnp.stack([law, law[::-1, ::-1]])

@@ -25,8 +25,9 @@ def _single_model(model: Any, n: Any) -> Any:
 
 
 def _shares(key: Array, model: Any, masks: Masks, draws: int, paired: bool) -> np.ndarray:
-    sampler = Simulation.of(model, masks, 1, direct=False, paired=paired)
-    return run("sampling", [sampler], as_key(key), range(draws))[0][0] / draws
+    key = as_key(key)
+    sampler = Simulation.of(model, masks, 1, key, direct=False, paired=paired)
+    return run("sampling", [sampler], key, range(draws))[0][0] / draws
 
 
 def sampled_influences(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrobust._pytree import static
-from jaxrobust.boolean import _packed
+from jaxrobust.boolean import _lookup, _packed
 from jaxrobust.boolean._conv import ConvNet
 from jaxrobust.boolean._noise import Masks
 from jaxrobust.boolean._sampler import (
@@ -28,6 +28,8 @@ _FLOAT_BITS, _PACKED_BITS = 2**18, 2**20
 # Narrower passes than these leave the vector units idle.
 _FEWEST_FLOAT_INPUTS, _FEWEST_PACKED_INPUTS = 256, 512
 _MOST_INPUTS_PER_PASS = 8192
+# Inputs, over all levels, that share one building of the look-up tables.
+_LOOKUP_INPUTS = 16384
 # No pass holds more bits than this, and no block more weights, unless one draw does.
 _MOST_BITS, _MOST_WEIGHTS = 2**25, 2**21
 # Passes that share one drawing of the weights.
@@ -44,19 +46,22 @@ class Simulation(Sampler):
 
     model: Any
     masks: Masks
+    filter_law: Any  # With it, packed filters are drawn without their weights. Or None.
     tiles: int = static()  # The inputs of a block pass through the model in this many parts.
-    packed: bool = static()
+    method: str = static()  # "direct", "packed" or "look-up".
     paired: bool = static()  # If not, each mask is an input itself, and is its own noisy copy.
 
     @classmethod
     def of(
-        cls, model: Any, masks: Masks, inputs: int, *, direct: bool, paired: bool = True
+        cls, model: Any, masks: Masks, inputs: int, key: Array, *, direct: bool, paired: bool = True
     ) -> "Simulation":
-        """Size the blocks for draws that have this many inputs each."""
+        """Size the blocks for draws that have this many inputs each, on the key's device."""
+        (device,) = key.devices()
+        looked_up = device.platform == "cpu" and _lookup.suits(model, inputs) and not direct
         packed = _packed.can_pack(model) and not direct
         shapes = jax.eval_shape(lambda model: model.draw(jax.random.key(0)), model)
         weights = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
-        if packed and inputs == 1 and _packed.has_filter_law(model):
+        if by_law := packed and inputs == 1 and _packed.has_filter_law(model):
             weights //= WORD
         # Rough nanoseconds for one input at all levels.
         gates = model.gates * model.filter_size if isinstance(model, ConvNet) else weights / 16
@@ -66,12 +71,13 @@ class Simulation(Sampler):
             (_PACKED_BITS, _FEWEST_PACKED_INPUTS) if packed else (_FLOAT_BITS, _FEWEST_FLOAT_INPUTS)
         )
         most = min(_MOST_BITS / model.n, _LONGEST_BLOCK / cost, _MOST_INPUTS_PER_PASS)
-        lanes = power_of_two(min(max(bits / model.n, fewest), most), WORD, _MOST_INPUTS_PER_PASS)
+        wanted = _LOOKUP_INPUTS / (len(masks) + 1) if looked_up else bits / model.n
+        lanes = power_of_two(min(max(wanted, fewest), most), WORD, _MOST_INPUTS_PER_PASS)
         passes = _ceil_div(inputs, lanes)
         most_tiles = power_of_two(_LONGEST_BLOCK / (cost * lanes), 1, _MOST_TILES)
         tiles = _ceil_div(passes, _ceil_div(passes, most_tiles))
         tile = 1 if inputs == 1 else WORD * _ceil_div(_ceil_div(inputs, passes), WORD)
-        fitting = min(lanes / tile, _MOST_WEIGHTS / max(weights, 1))
+        fitting = 1 if looked_up else min(lanes / tile, _MOST_WEIGHTS / max(weights, 1))
         draws = power_of_two(fitting, WORD if packed and inputs == 1 else 1, lanes)
         return cls(
             draws=draws,
@@ -81,20 +87,23 @@ class Simulation(Sampler):
             fingerprint=model.fingerprint(),
             model=model,
             masks=masks,
+            filter_law=_packed.filter_law() if by_law else None,
             tiles=tiles,
-            packed=packed,
+            method="packed" if packed else "look-up" if looked_up else "direct",
             paired=paired,
         )
 
     def _draw_models(self, key: Array, block: Block, spare_key: Array) -> Callable[[Array], Array]:
         """Give the map from packed inputs to outputs, with each draw's inputs side by side."""
         model, tile = self.model, self.inputs // self.tiles
-        if self.packed and tile == 1 and _packed.has_filter_law(model):
-            tables = _packed.draw_tables(model, spare_key, self.draws // WORD)
+        if self.filter_law is not None:
+            tables = _packed.draw_tables(model, self.filter_law, spare_key, self.draws // WORD)
             return partial(_packed.packed_outputs, model, tables)
         lows = block.low + jnp.arange(self.draws, dtype=jnp.uint32)
         weights = jax.vmap(lambda low: model.draw(weights_key(key, block.high, low)))(lows)
-        if self.packed:
+        if self.method == "look-up":
+            return partial(_lookup.outputs_by_lookup, model, weights[0])
+        if self.method == "packed":
             tables = _packed.tables_of(model, weights, tile // WORD)
             return partial(_packed.packed_outputs, model, tables)
 
@@ -113,17 +122,19 @@ class Simulation(Sampler):
         forward = self._draw_models(key, block, spare_key)
 
         def count_tile(index: Array) -> Array:
-            blank = jnp.zeros(shape, jnp.uint32)
-            clean = random_words(input_key, shape, index)[0] if self.paired else blank
-            tile_key = jax.random.fold_in(noise_key, index)
+            clean = random_words(input_key, shape, index)[0]
+            clean = clean if self.paired else jnp.zeros_like(clean)
+            mask_of = self.masks.draw(jax.random.fold_in(noise_key, index), shape)
 
-            def one_pass(level: Array) -> Array:
-                mask = lax.cond(
-                    level < 0, lambda: blank, lambda: self.masks.draw(tile_key, level, shape)
-                )
-                return forward(clean ^ mask).reshape(self.draws, tile)
+            def noisy_copy(level: Array) -> Array:
+                return lax.cond(level < 0, lambda: clean, lambda: clean ^ mask_of(level))
 
-            outputs = lax.map(one_pass, jnp.arange(-self.paired, len(self.masks), dtype=jnp.int32))
+            levels = jnp.arange(-self.paired, len(self.masks), dtype=jnp.int32)
+            if self.method == "look-up":  # All copies go together, and so share the tables.
+                outputs = forward(lax.map(noisy_copy, levels).swapaxes(0, 1).reshape(shape[0], -1))
+            else:
+                outputs = lax.map(lambda level: forward(noisy_copy(level)), levels)
+            outputs = outputs.reshape(len(levels), self.draws, tile)
             noisy = outputs[-len(self.masks) :]
             wanted = index * tile + jnp.arange(tile, dtype=jnp.uint32) < block.inputs
             live = block.live(self.draws)[None, :, None] & wanted[None, None, :]

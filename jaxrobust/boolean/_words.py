@@ -4,8 +4,10 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
+
+from jaxrobust.boolean._fusion import computed_once
 
 WORD = 32
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
@@ -28,6 +30,20 @@ def random_words(key: Array, shape: tuple[int, ...], stream: ArrayLike = 0) -> t
             y = x ^ ((y << distance) | (y >> (WORD - distance)))
         x, y = x + keys[(group + 1) % 3], y + (keys[(group + 2) % 3] + (group + 1))
     return x, y
+
+
+def stored_words(key: Array, shape: tuple[int, ...], stream: ArrayLike = 0) -> tuple[Array, Array]:
+    """Give the same words, for several readers.
+
+    A CPU's loop has one output, so it would run the cipher once for each array. As the halves of a
+    complex number, they are one output.
+    """
+
+    def as_one(x: Array, y: Array) -> tuple[Array, Array]:
+        both = computed_once(lax.complex(x.view(jnp.float32), y.view(jnp.float32)))
+        return both.real.view(jnp.uint32), both.imag.view(jnp.uint32)
+
+    return lax.platform_dependent(*random_words(key, shape, stream), cpu=as_one, default=lambda *xy: xy)
 
 
 def random_uniform(key: Array, shape: tuple[int, ...], stream: ArrayLike = 0) -> Array:

@@ -1,0 +1,19 @@
+"""A fence for XLA's loop fusion."""
+
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+_Tree = TypeVar("_Tree")
+
+
+def computed_once(values: _Tree) -> _Tree:
+    """Give the same values, stored before anything reads them.
+
+    On a CPU, XLA recomputes a chain of elementwise operations inside each of its readers, and drops
+    ``optimization_barrier`` before it does. It cannot see through a branch.
+    """
+    always = lax.optimization_barrier(jnp.bool_(True))
+    return lax.cond(always, lambda x: x, lambda x: jax.tree.map(jnp.zeros_like, x), values)
