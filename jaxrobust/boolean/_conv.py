@@ -189,7 +189,9 @@ class ConvNet(Network):
             return _repeat(step, layer, filters)
         stops = np.unique(np.linspace(0, self.depth, _SEGMENTS + 1).round().astype(int)).tolist()
         for start, stop in itertools.pairwise(stops):
-            layer = _repeat(step_at_one_width, layer, filters[start:stop])[: self._width_after(stop)]
+            layer = _repeat(step_at_one_width, layer, filters[start:stop])[
+                : self._width_after(stop)
+            ]
         return layer
 
     def __repr__(self) -> str:
@@ -207,4 +209,6 @@ def _repeat(step: Callable[[Array, Array], Array], layer: Array, filters: Array)
     def advance(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         return step(*state), filters.at[index + 1].get(mode="clip")
 
-    return lax.fori_loop(0, len(filters), advance, (layer, filters[0]))[0] if len(filters) else layer
+    return (
+        lax.fori_loop(0, len(filters), advance, (layer, filters[0]))[0] if len(filters) else layer
+    )

@@ -34,12 +34,14 @@ def neuron_chances(share: Array, rho: Array, a: Array, b: Array) -> tuple[Array,
     first_tail, first_t = _tail_and_owens_t(scale, first, a * sin - b * cos)
     second_tail, second_t = _tail_and_owens_t(scale, second, a * sin + b * cos)
     differ = 2 * (first_t + second_t) + jnp.where((first < 0) != (second < 0), 1.0, 0.0)
-    return computed_once((
-        jnp.where(first < 0, first_tail, 1 - first_tail),
-        jnp.where(second < 0, second_tail, 1 - second_tail),
-        # Equal inputs and opposite ones must stay so, whatever the rounding.
-        jnp.where((share == 0) | (share == 1), share, jnp.clip(differ, 0, 1)),
-    ))
+    return computed_once(
+        (
+            jnp.where(first < 0, first_tail, 1 - first_tail),
+            jnp.where(second < 0, second_tail, 1 - second_tail),
+            # Equal inputs and opposite ones must stay so, whatever the rounding.
+            jnp.where((share == 0) | (share == 1), share, jnp.clip(differ, 0, 1)),
+        )
+    )
 
 
 def _tail_and_owens_t(scale: Array, h: Array, g: Array) -> tuple[Array, Array]:

@@ -1,10 +1,9 @@
 """A dense network on many inputs, by the method of the Four Russians.
 
 Eight inputs of ±1 take only 256 values, so their share of each neuron's sum is looked up and not
-multiplied out. On a CPU, with 16-bit sums, that is about three times as fast as a matrix product.
+multiplied out. On a CPU that is faster than a matrix product at the machine's peak.
 """
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,24 +12,17 @@ from jax import Array, lax
 
 from jaxrobust.boolean._dense import DenseNet
 from jaxrobust.boolean._fusion import computed_once
-from jaxrobust.boolean._words import WORD, pack, unpack
+from jaxrobust.boolean._words import WORD, pack, transpose, unpack
 
-# The standard deviation of a neuron's sum, in the units to which weights are rounded. An int16
-# then holds 8 of them, which a sum exceeds once in 10¹⁵ times.
-_DEVIATION = 4096
-_NARROWEST, _WIDEST = 32, 1024
-# With fewer inputs, building the tables costs more than they save.
-_FEWEST_INPUTS = 256
-# Past this, the rounding would no longer be small beside the differences between neurons.
-_LARGEST_RHO = 0.99
-_BYTES = 1 - 2 * ((np.arange(256)[:, None] >> np.arange(8)) & 1).astype(np.int16)
+# Narrower layers would be mostly padding. With fewer inputs, the tables cost more than they save.
+_NARROWEST, _FEWEST_INPUTS = 24, 1536
+_BYTES = 1 - 2 * ((np.arange(256)[:, None] >> np.arange(8)) & 1).astype(np.float32)
 
 
 def suits(net: Any, inputs: int) -> bool:
-    """Tell whether tables pay for a model that sees this many inputs a draw."""
-    if not isinstance(net, DenseNet) or net.depth < 2 or net.rho > _LARGEST_RHO:
-        return False
-    return _NARROWEST <= net.n <= _WIDEST and inputs >= _FEWEST_INPUTS
+    """Tell whether tables pay for a model that sees this many inputs a draw, over all levels."""
+    deep = isinstance(net, DenseNet) and net.depth > 1
+    return deep and net.n >= _NARROWEST and inputs >= _FEWEST_INPUTS
 
 
 def _pad_to_words(values: Array, *axes: int) -> Array:
@@ -38,27 +30,34 @@ def _pad_to_words(values: Array, *axes: int) -> Array:
     return jnp.pad(values, [(0, -size % WORD * (axis in axes)) for axis, size in sizes])
 
 
-def _layer(words: Array, theta: Array) -> Array:
+def _add_word(sums: Array, part: tuple[Array, Array]) -> tuple[Array, None]:
+    """Add to the sums of 32 neurons the share of one word's four bytes. The table fits a cache."""
+    weights, word = computed_once(part)
+    table = sum(_BYTES[None, :, bit, None] * weights[:, None, bit] for bit in range(8))
+    table = computed_once(table.reshape(-1, WORD))
+    for byte in range(4):
+        rows = 256 * byte + ((word >> 8 * byte) & 255)
+        sums += table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return sums, None
+
+
+def _layer(words: Array, theta: Array) -> tuple[Array, None]:
     """Map the words ``[n / 32, inputs]``, packed along the neurons, to the next layer's."""
 
     def next_word(block: Array) -> Array:
-        groups = computed_once(block.T.reshape(-1, 8, WORD))
-        table = sum(_BYTES[None, :, bit, None] * groups[:, None, bit] for bit in range(8))
-        # A tie goes to the first input, which keeps the network odd.
-        tie = np.outer(np.arange(len(groups)) == 0, _BYTES[:, 0] < 0).astype(np.int16)
-        table = computed_once((table - tie[..., None]).reshape(-1, WORD))
-        rows = (256 * g + ((words[g // 4] >> 8 * (g % 4)) & 255) for g in range(len(groups)))
-        sums = sum(table.at[row].get(mode="promise_in_bounds", wrap_negative_indices=False) for row in rows)
-        return pack(computed_once(sums) < 0)[:, 0]
+        zeros = jnp.zeros((words.shape[1], WORD), theta.dtype)
+        return pack(lax.scan(_add_word, zeros, (block.T.reshape(-1, 4, 8, WORD), words))[0] < 0)[
+            :, 0
+        ]
 
-    return lax.map(next_word, theta.reshape(-1, WORD, theta.shape[1]))
+    return lax.map(next_word, theta.reshape(-1, WORD, theta.shape[1])), None
 
 
 def outputs_by_lookup(net: DenseNet, weights: Array, words: Array) -> Array:
     """Give the ±1 outputs for inputs ``[n, words]`` that are packed along the inputs."""
-    rounded = jnp.rint(weights * (_DEVIATION / math.sqrt(net.n))).astype(jnp.int16)
     read, head = net.neurons_read()
-    layer = pack(_pad_to_words(unpack(words).T < 0, 1)).T
-    layer = lax.scan(lambda *step: (_layer(*step), None), layer, _pad_to_words(rounded[:-1], 1, 2))[0]
-    last = rounded[-1, read]
-    return head.evaluate(unpack(_layer(layer, _pad_to_words(last, 0, 1)).T)[:, : len(last)])
+    layer = lax.scan(_layer, transpose(_pad_to_words(words, 0)), _pad_to_words(weights[:-1], 1, 2))[
+        0
+    ]
+    last = weights[-1, read]
+    return head.evaluate(unpack(_layer(layer, _pad_to_words(last, 0, 1))[0].T)[:, : len(last)])

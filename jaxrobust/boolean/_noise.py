@@ -64,7 +64,9 @@ class Independent(Masks):
         """Build the tables."""
         levels = np.asarray(probabilities, float).tolist()
         fine = Alias.of(np.array([_pattern_law(p, 8) for p in levels]))
-        quick = np.stack([*map(_quick_table, levels)]) if len(levels) <= _MOST_QUICK_LEVELS else None
+        quick = (
+            np.stack([*map(_quick_table, levels)]) if len(levels) <= _MOST_QUICK_LEVELS else None
+        )
         return cls(fine, quick, np.array([0 < min(p, 1 - p) < _LEAST_QUICK_LEVEL for p in levels]))
 
     def __len__(self) -> int:
@@ -109,7 +111,9 @@ class Exactly(Masks):
             chosen = _below(places_left, *random_words(key, wanted.shape, places_left)) < wanted
             return wanted - chosen.astype(jnp.uint32), pack(chosen)
 
-        return lambda level: lax.scan(visit, jnp.full(shape[1] * WORD, self.flips[level]), places)[1]
+        return lambda level: lax.scan(visit, jnp.full(shape[1] * WORD, self.flips[level]), places)[
+            1
+        ]
 
 
 def _below(bound: Array, high: Array, low: Array) -> Array:

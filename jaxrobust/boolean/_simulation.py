@@ -57,15 +57,16 @@ class Simulation(Sampler):
     ) -> "Simulation":
         """Size the blocks for draws that have this many inputs each, on the key's device."""
         (device,) = key.devices()
-        looked_up = device.platform == "cpu" and _lookup.suits(model, inputs) and not direct
+        looked_up = device.platform == "cpu" and inputs > 1 and not direct
+        looked_up = looked_up and _lookup.suits(model, inputs * (len(masks) + 1))
         packed = _packed.can_pack(model) and not direct
         shapes = jax.eval_shape(lambda model: model.draw(jax.random.key(0)), model)
         weights = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
         if by_law := packed and inputs == 1 and _packed.has_filter_law(model):
             weights //= WORD
         # Rough nanoseconds for one input at all levels.
-        gates = model.gates * model.filter_size if isinstance(model, ConvNet) else weights / 16
-        gates += sum(leaf.size for leaf in jax.tree.leaves(model) if hasattr(leaf, "size")) / 16
+        gates = model.gates * model.filter_size if isinstance(model, ConvNet) else weights / 64
+        gates += sum(leaf.size for leaf in jax.tree.leaves(model) if hasattr(leaf, "size")) / 64
         cost = (len(masks) + 1) * (4 + (gates / 100 + model.n / 3 if packed else gates + model.n))
         bits, fewest = (
             (_PACKED_BITS, _FEWEST_PACKED_INPUTS) if packed else (_FLOAT_BITS, _FEWEST_FLOAT_INPUTS)

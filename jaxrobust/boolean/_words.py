@@ -43,7 +43,9 @@ def stored_words(key: Array, shape: tuple[int, ...], stream: ArrayLike = 0) -> t
         both = computed_once(lax.complex(x.view(jnp.float32), y.view(jnp.float32)))
         return both.real.view(jnp.uint32), both.imag.view(jnp.uint32)
 
-    return lax.platform_dependent(*random_words(key, shape, stream), cpu=as_one, default=lambda *xy: xy)
+    return lax.platform_dependent(
+        *random_words(key, shape, stream), cpu=as_one, default=lambda *xy: xy
+    )
 
 
 def random_uniform(key: Array, shape: tuple[int, ...], stream: ArrayLike = 0) -> Array:
@@ -69,3 +71,10 @@ def unpack(words: Array) -> Array:
     """Give float32 ±1, with the last axis 32 times as long."""
     minus = (words[..., None] >> _shifts(words.ndim)) & 1
     return jnp.where(minus == 1, jnp.float32(-1), jnp.float32(1)).reshape(*words.shape[:-1], -1)
+
+
+def transpose(words: Array) -> Array:
+    """Turn ``[32 · a, b]`` words, packed along the second axis, into ``[a, 32 · b]`` along the first."""
+    rows = computed_once(words).reshape(-1, WORD, words.shape[1], 1)
+    turned = sum(((rows[:, bit] >> _shifts(2)) & 1) << bit for bit in range(WORD))
+    return turned.reshape(len(rows), -1)

@@ -10,7 +10,7 @@ import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxrobust import boolean as B
-from jaxrobust.boolean import _runner
+from jaxrobust.boolean import _chain, _runner
 from jaxrobust.boolean._chain import Chain
 from jaxrobust.boolean._noise import Levels
 from jaxrobust.boolean._simulation import Simulation
@@ -51,10 +51,11 @@ def test_the_chain_direct_simulation_and_the_exact_law_agree(net):
 
 
 @pytest.mark.parametrize("noise", [{"eps": [0.003, 0.3]}, {"flips": [0, 1, 5]}], ids=str)
-def test_grids_with_tables_and_without(noise):
-    net = B.DenseNet([20, 1500], [5, 0, 1, 5])
+def test_grids_with_tables_and_without(noise, monkeypatch):
+    net = B.DenseNet([20, 600, 700], [5, 0, 1, 5])
+    monkeypatch.setattr(_chain, "_WIDEST_TABLE", 600)
     found, truth = B.annealed(KEY, net, **noise), B.exact(net, **noise)
-    assert found.covariance.shape == (2, 4, len(*noise.values()))
+    assert found.covariance.shape == (3, 4, len(*noise.values()))
     assert_agrees(found, truth.covariance, truth.flip_probability)
 
 
@@ -173,7 +174,7 @@ def test_blocks_side_by_side_count_as_blocks_in_turn(x64):
     blocks = jnp.uint32([[0, 8192 * block, 0, 0, 500, 1] for block in range(3)])
     for sampler in (
         Chain.of([B.DenseNet(40, 3, rho=0.5)], levels),
-        Simulation.of(B.ConvNet(3, stride=2), levels.masks(), 1, direct=False),
+        Simulation.of(B.ConvNet(3, stride=2), levels.masks(), 1, KEY, direct=False),
     ):
         in_turn, together = (_runner.count_blocks(sampler, KEY, blocks, way) for way in (0, 1))
         assert_array_equal(in_turn, together)

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxrobust import boolean as B
 from jaxrobust.boolean import _statistics
+from jaxrobust.boolean._lookup import outputs_by_lookup
+from jaxrobust.boolean._words import pack
 from tests.enumeration import assert_within_errors, cube, pair_weights
 
 KEY = jax.random.key(4)
@@ -41,6 +43,22 @@ def test_each_value_is_that_of_its_own_network(net, inputs, options):
         covariance, flip, _ = true_values(net, keys, eps=eps)
         assert_within_errors(found.covariance[level], found.covariance_se[level], covariance)
         assert_within_errors(found.flip_probability[level], found.flip_probability_se[level], flip)
+
+
+@pytest.mark.parametrize(
+    "net", [B.DenseNet(40, 3, 0.5, B.Majority()), B.DenseNet(64, 2, head=B.Dictator(37))], ids=repr
+)
+def test_look_up_tables_give_the_outputs_of_matrix_products(net):
+    weights, x = net.draw(KEY), np.random.default_rng(0).choice([-1, 1], (640, net.n))
+    found = jax.jit(outputs_by_lookup)(net, weights, pack(jax.numpy.array(x.T < 0)))
+    assert_array_equal(found, net.apply(weights, x))
+    fast, direct = (
+        B.quenched(KEY, net, [0.01, 0.1], 5, 9000, method=m) for m in ("auto", "direct")
+    )
+    assert (fast.method, direct.method) == ("look-up", "direct")
+    assert_within_errors(
+        fast.covariance, fast.covariance_se, direct.covariance, direct.covariance_se
+    )
 
 
 def test_the_estimators_have_no_bias_at_five_inputs():
