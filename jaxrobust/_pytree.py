@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 
-def static(default: Any = dataclasses.MISSING) -> Any:
+def static(*, default: Any = dataclasses.MISSING) -> Any:
     """Declare a field that fixes a shape, and so is not traced."""
     return dataclasses.field(default=default, metadata={"static": True})
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable
+from functools import reduce
 from typing import Any
 
 import jax
@@ -48,17 +49,17 @@ class ConvNet(Network):
         filters: ``"gaussian"``, ``"positive"`` (absolute Gaussian), ``"ones"``, or a function of
             a key and a shape that draws one filter, such as ``jax.random.laplace``.
         width: The number of inputs on a cycle. Without it, the network is open.
-        head: A Boolean function or a callable on a cycle's last layer. The default is its first bit.
+        head: A Boolean function or a callable on a cycle's last layer; by default its first bit.
 
     >>> ConvNet(depth=8, stride=2).n
     511
     """
 
     depth: Any = static()
-    filter_size: int = static(3)
-    stride: int = static(1)
-    filters: Any = static("gaussian")
-    width: Any = static(None)
+    filter_size: int = static(default=3)
+    stride: int = static(default=1)
+    filters: Any = static(default="gaussian")
+    width: Any = static(default=None)
     head: Any = None
 
     axes = "width", "depth"
@@ -152,7 +153,7 @@ class ConvNet(Network):
 
     def evaluate(self, weights: Array, bits: Array) -> Array:
         def gate(theta: Array, taps: list[Array]) -> Array:
-            return sign(sum(weight * tap for weight, tap in zip(theta, taps, strict=True)))
+            return sign(reduce(jnp.add, map(jnp.multiply, theta, taps)))
 
         columns = bits.reshape(math.prod(bits.shape[:-1]), self.n).T.astype(weights.dtype)
         outputs = self.read_out(self.propagate(gate, weights, columns))

@@ -78,8 +78,8 @@ class Classifier(BooleanFunction):
 
     model: Any = static()
     params: Any = None
-    n: Any = static(None)
-    positive: int | None = static(None)
+    n: Any = static(default=None)
+    positive: int | None = static(default=None)
     threshold: Any = None
 
     def __post_init__(self) -> None:
@@ -88,7 +88,7 @@ class Classifier(BooleanFunction):
         apply, params = as_apply(self.model, self.params)
         shape = as_counts("n", self.n, 1, MAX_WIDTH)
         vars(self).update(model=apply, params=params, n=shape if np.ndim(shape) else (shape,))
-        trial = np.random.default_rng(0).choice(np.float32([1, -1]), (_TRIAL_INPUTS, self.size))
+        trial = np.random.default_rng(0).choice([1, -1], (_TRIAL_INPUTS, self.size))
         self._check_decision(np.asarray(self._scores(jnp.asarray(trial))))
 
     def _check_decision(self, scores: np.ndarray) -> None:

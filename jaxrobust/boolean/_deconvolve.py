@@ -29,7 +29,7 @@ def share_below(
         se: Their standard errors.
         noise: Unbiased estimates of their sampling variances.
         delta: The threshold.
-        likelihood: Maps columns of estimates and errors, and a row of true values, to log densities.
+        likelihood: Maps columns of estimates and errors and a row of true values to log densities.
     """
     draws, low, span = len(values), values.min(), np.ptp(values)
     if not low <= delta < low + span:

@@ -78,8 +78,8 @@ def _require_exact_law(net: Any) -> None:
         )
     if net.depth and net.rho and operations(net.n, net.head, _LEAST_ORDER) > _MOST_OPERATIONS:
         raise ValueError(
-            f"At rho > 0, the law of the head {net.head} on {net.n} inputs is too costly for exact. "
-            "Use annealed, or a narrower network."
+            f"At rho > 0, the law of the head {net.head} on {net.n} inputs is too costly for "
+            "exact. Use annealed, or a narrower network."
         )
 
 
@@ -110,7 +110,7 @@ def _solve(
         return gather(*_follow(start, layer, depths), 0)
     if not isinstance(head, ClosedForm | Majority):
         head.table(n)  # Refuses a function whose outputs are not signs.
-    previous = np.inf
+    previous = np.array(np.inf)
     orders = [order for order in ORDERS if operations(n, head, order) <= _MOST_OPERATIONS]
     for order in orders:
         flip, mean = _follow(start, average_layer(n, rho, head, order, report), depths)

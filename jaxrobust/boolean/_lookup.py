@@ -4,6 +4,7 @@ Eight inputs of ±1 take only 256 values, so their share of each neuron's sum is
 multiplied out. On a CPU that is faster than a matrix product at the machine's peak.
 """
 
+from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -33,8 +34,8 @@ def _pad_to_words(values: Array, *axes: int) -> Array:
 def _add_word(sums: Array, part: tuple[Array, Array]) -> tuple[Array, None]:
     """Add to the sums of 32 neurons the share of one word's four bytes. The table fits a cache."""
     weights, word = computed_once(part)
-    table = sum(_BYTES[None, :, bit, None] * weights[:, None, bit] for bit in range(8))
-    table = computed_once(table.reshape(-1, WORD))
+    terms = (weights[:, None, bit] * _BYTES[None, :, bit, None] for bit in range(8))
+    table = computed_once(reduce(jnp.add, terms).reshape(-1, WORD))
     for byte in range(4):
         rows = 256 * byte + ((word >> 8 * byte) & 255)
         sums += table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)

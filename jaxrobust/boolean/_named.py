@@ -33,7 +33,7 @@ class Dictator(ClosedForm):
     -1
     """
 
-    index: int = static(0)
+    index: int = static(default=0)
 
     odd = by_distance = True
 
@@ -208,7 +208,7 @@ class IteratedMajority(ClosedForm):
     0.25
     """
 
-    k: int = static(3)
+    k: int = static(default=3)
 
     odd = True
 
@@ -257,7 +257,7 @@ class Tribes(ClosedForm):
     0.4375
     """
 
-    width: int | None = static(None)
+    width: int | None = static(default=None)
 
     def __post_init__(self) -> None:
         if self.width is not None:

@@ -17,7 +17,7 @@ from jaxrobust.boolean._words import WORD, pack, random_words, stored_words
 MAX_LEVELS = 4096
 # Up to this many levels each get a table of all 16-bit patterns, which takes 256 kB.
 _MOST_QUICK_LEVELS = 64
-# Its probabilities are multiples of 2⁻³², which is too coarse for levels nearer than this to 0 or 1.
+# Its probabilities are multiples of 2⁻³², too coarse for levels nearer than this to 0 or 1.
 _LEAST_QUICK_LEVEL = 1e-4
 
 # Gives a level's words ``[positions, words]``. Each bit of a word belongs to another input.

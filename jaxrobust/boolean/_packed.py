@@ -1,6 +1,7 @@
 """Convolutional networks on 32 inputs to a word. A filter acts through its truth table."""
 
 import dataclasses
+from functools import reduce
 from typing import Any
 
 import jax
@@ -41,7 +42,9 @@ def tables_of(net: ConvNet, weights: Array, words_each: int) -> Array:
     """
     signs = np.where(_table_inputs(net), -1, 1).astype(weights.dtype)
     terms = zip(weights.T, signs.T, strict=True)
-    minus = sum(weight[:, None, :] * column[None, :, None] for weight, column in terms) < 0
+    minus = (
+        reduce(jnp.add, (weight[:, None] * column[None, :, None] for weight, column in terms)) < 0
+    )
     return jnp.repeat(-minus.astype(jnp.uint32), words_each, -1) if words_each else pack(minus)
 
 

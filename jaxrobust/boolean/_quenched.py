@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.special import xlogy
@@ -41,7 +42,7 @@ class Quenched(Result):
     counts: np.ndarray
     odd: np.ndarray
     no_flip: np.ndarray  # The chance that noise flips no bit.
-    key_data: np.ndarray
+    key_data: Any
     fixed: bool = static()  # Whether every draw is the same function.
     method: str = static()
 
@@ -98,8 +99,8 @@ class Quenched(Result):
 
     def key(self, draw: int) -> Array:
         """Give the key of one network, so that ``net.draw(key)`` gives its weights again."""
-        words = np.uint32(divmod(as_count("draw", draw, 0, self.draws - 1), 2**32))
-        return weights_key(jax.random.wrap_key_data(self.key_data, impl="threefry2x32"), *words)
+        index = jnp.array(divmod(as_count("draw", draw, 0, self.draws - 1), 2**32), jnp.uint32)
+        return weights_key(jax.random.wrap_key_data(self.key_data, impl="threefry2x32"), *index)
 
     def _require_several(self) -> None:
         if self.draws < 2:

@@ -97,7 +97,9 @@ class Annealed(Result):
     @classmethod
     def of(cls, on: Any, covariance: Estimate, flip: Estimate, *rest: Any) -> Self:
         """Gather estimates that lie on the grid of a study, or of another result."""
-        fields = (field for found in (covariance, flip) for field in (*found[:2], found[2:]))
+        fields: list[Any] = [
+            field for found in (covariance, flip) for field in (*found[:2], found[2:])
+        ]
         return cls(on.title, on.axes, on.grid, *fields, *rest)
 
     def estimate(self, of: str = "covariance") -> Estimate:

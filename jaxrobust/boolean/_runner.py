@@ -94,7 +94,7 @@ class _Job:
             start = self.origin + size * group
             first, stop = (np.clip(end - start, 0, size) for end in (draws.start, draws.stop))
             inputs = np.minimum(self.inputs - slab * self.sampler.inputs, self.sampler.inputs)
-            fields = np.stack(Block(start >> 32, start, slab, first, stop, inputs), axis=1)
+            fields = np.stack([start >> 32, start, slab, first, stop, inputs], axis=1)
             with enable_x64(self.sampler.x64):
                 found = count_blocks(
                     self.sampler, self.key, fields.astype(np.uint32), self.side_by_side

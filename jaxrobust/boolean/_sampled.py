@@ -69,7 +69,8 @@ def sampled_threshold_curve(
     The other arguments are those of `sampled_influences`.
 
     >>> import jax
-    >>> print(sampled_threshold_curve(jax.random.key(0), lambda x: x.sum() > 0, [0.3, 0.7], n=999).value)
+    >>> found = sampled_threshold_curve(jax.random.key(0), lambda x: x.sum() > 0, [0.3, 0.7], n=999)
+    >>> print(found.value)
     [0. 1.]
     """
     require_concrete("sampled_threshold_curve", "threshold_curve", key, model, p)

@@ -84,7 +84,7 @@ class Simulation(Sampler):
             draws=draws,
             inputs=tiles * tile,
             blocks=blocks_per_call(draws * (tiles * tile * cost + 8 * weights)),
-            x64=jax.config.jax_enable_x64,
+            x64=jax.dtypes.canonicalize_dtype(float) == jnp.float64,
             fingerprint=model.fingerprint(),
             model=model,
             masks=masks,

@@ -1,6 +1,7 @@
 """Random words in bulk, and bits packed 32 to a word with 1 standing for -1."""
 
 import math
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -74,7 +75,7 @@ def unpack(words: Array) -> Array:
 
 
 def transpose(words: Array) -> Array:
-    """Turn ``[32 · a, b]`` words, packed along the second axis, into ``[a, 32 · b]`` along the first."""
+    """Repack words ``[32 · a, b]`` along the first axis, as ``[a, 32 · b]``."""
     rows = computed_once(words).reshape(-1, WORD, words.shape[1], 1)
-    turned = sum(((rows[:, bit] >> _shifts(2)) & 1) << bit for bit in range(WORD))
+    turned = reduce(jnp.add, (((rows[:, bit] >> _shifts(2)) & 1) << bit for bit in range(WORD)))
     return turned.reshape(len(rows), -1)

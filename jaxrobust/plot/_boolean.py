@@ -1,10 +1,11 @@
 """Figures of noise sensitivity."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from jax.typing import ArrayLike
 
 from jaxrobust import boolean
 from jaxrobust.boolean import Annealed, Exact, Quenched
@@ -76,7 +77,7 @@ def sensitivity(
     if 0 < 50 * result.grid[x].min() <= result.grid[x].max():
         ax.set_xscale("log")
     ax.set(xlabel=_symbol(x), ylabel=_symbol(of))
-    ax.set_title(result.title, parse_math=False, fontsize="medium", wrap=True)
+    ax.set_title(textwrap.fill(result.title, 55), parse_math=False, fontsize="medium")
     return ax
 
 
@@ -94,19 +95,20 @@ def histogram(result: Quenched, ax: "Axes | None" = None, *, of: str = "covarian
     if values[..., 0].size > _MOST_LABELS:
         raise ValueError(f"histogram draws at most {_MOST_LABELS} grid points. Use a smaller grid.")
     ax, bars, points = axes(ax), [], list(np.ndindex(values.shape[:-1]))
-    # Estimates lie on a lattice, and bins that held unequal numbers of its points would look ragged.
+    # Estimates lie on a lattice, and bins with unequal numbers of its points would look ragged.
     step = (2 if of == "covariance" else 1) / result.inputs
     for point in points:
         found = values[point]
         width = step * max(np.ceil(np.ptp(found) / step / _MOST_BINS), 1)
         edges = np.arange(found.min() - step / 2, found.max() + width, width)
-        counts, _, (patch,) = ax.hist(found, edges, histtype="stepfilled", alpha=0.5)  # type: ignore[misc]
+        counts = np.histogram(found, edges)[0]
+        patch = ax.stairs(counts, edges, fill=True, alpha=0.5)
         style: Any = {"fmt": "o", "capsize": 3, "color": patch.get_facecolor()[:3]}
         bars.append(ax.errorbar(found.mean(), 1.06 * np.max(counts), xerr=spread[point], **style))
     names = [name for name in result.grid if name != "model"]
     legend(ax, bars, (f"{_label(result, names, point)}: true spread" for point in points))
     ax.set(xlabel=f"{_symbol(of)}, from {result.inputs:,} inputs", ylabel="networks")
-    ax.set_title(result.title, parse_math=False, fontsize="medium", wrap=True)
+    ax.set_title(textwrap.fill(result.title, 55), parse_math=False, fontsize="medium")
     return ax
 
 

@@ -77,7 +77,7 @@ def test_a_grid_holds_the_single_answers():
 
 def test_a_tolerance_out_of_reach_is_reported():
     with pytest.warns(RuntimeWarning, match="above tol"):
-        assert B.exact(B.DenseNet(2, 3, rho=0.5), 0.1, tol=1e-30).error > 0
+        assert B.exact(B.DenseNet(6, 3, rho=0.99), 0.1, tol=1e-30).error > 0
 
 
 @pytest.mark.parametrize(

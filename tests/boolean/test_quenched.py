@@ -88,7 +88,7 @@ def test_the_spread_and_the_decomposition_leave_the_sampling_noise_out(populatio
     assert_within_errors(*annealed[:2], B.exact(BIASED, 0.1).covariance)
     assert_within_errors(*quenched[:2], covariance.mean())
     assert_within_errors(*between[:2], mean.var())
-    assert between.low > 0.1
+    assert between.value > 10 * between.se
     assert_allclose(annealed.value, quenched.value + between.value)
 
 

@@ -50,7 +50,7 @@ def test_independent_flips(quick):
     for level, eps in enumerate(levels):
         words, ones = np.asarray(draw(masks, level)), np.bitwise_count(np.arange(256))
         assert_follows(np.bitwise_count(words), scipy.stats.binom.pmf(np.arange(33), 32, eps))
-        assert_follows((words >> 12) & 255, eps**ones * (1 - eps) ** (8 - ones))
+        assert_follows((words >> 12) & 255, eps**ones * (1.0 - eps) ** (8 - ones))
 
 
 @pytest.mark.parametrize("eps", [1e-4, 0.003, 0.05, 0.4, 0.9999])

@@ -42,7 +42,7 @@ def test_the_histogram_holds_every_network_and_a_name_stays_text():
     found = B.quenched(KEY, B.DenseNet(8, 2, head=function), 0.1, 200, 64)
     ax = plot.histogram(found)
     ax.figure.canvas.draw()
-    assert ax.patches[0].get_xy()[1:, 1].sum() == 2 * 200
+    assert ax.patches[0].get_data().values.sum() == 200
     bar = ax.collections[0].get_segments()[0][:, 0]
     assert_allclose(np.ptp(bar) / 2, found.spread().value)
 
