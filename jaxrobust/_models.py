@@ -1,11 +1,24 @@
 """The kinds of model that users bring, as one pure function and its parameters."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
 Apply = Callable[[Any, jax.Array], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Graph:
+    """An NNX module without its state. Equal graphs share compiled programs."""
+
+    graph: Any
+
+    def __call__(self, state: Any, batch: jax.Array) -> Any:
+        from flax import nnx
+
+        return nnx.merge(self.graph, state)(batch)
 
 
 def as_apply(model: Any, params: Any) -> tuple[Apply, Any]:
@@ -18,7 +31,7 @@ def as_apply(model: Any, params: Any) -> tuple[Apply, Any]:
         model = nnx.clone(model)
         model.eval()
         graph, state = nnx.split(model)
-        return lambda state, batch: nnx.merge(graph, state)(batch), state
+        return _Graph(graph), state
     if isinstance(model, tuple | list) and len(model) == 2:
         model = model[1]
     elif hasattr(model, "apply"):
@@ -30,4 +43,4 @@ def as_apply(model: Any, params: Any) -> tuple[Apply, Any]:
             "model must be a Flax module, an (init, apply) pair or a function of the parameters "
             f"and a batch, not {type(model).__name__}."
         )
-    return lambda params, batch: model(params, batch), params
+    return model, params

@@ -108,6 +108,7 @@ class Chain(Sampler):
             draws=draws,
             inputs=1,
             blocks=blocks_per_call(draws * cost),
+            values=draws * count * head_cost,
             x64=not (tabled and by_distance),
             fingerprint=net.fingerprint(),
             n=n,

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable
-from functools import reduce
 from typing import Any
 
 import jax
@@ -18,7 +17,8 @@ from jaxrobust.boolean._function import sign
 from jaxrobust.boolean._fusion import computed_once
 from jaxrobust.boolean._named import Dictator
 from jaxrobust.boolean._network import MAX_DEPTH, Network
-from jaxrobust.boolean._wrap import as_function, hashable, program_digest
+from jaxrobust.boolean._program import program_digest
+from jaxrobust.boolean._wrap import as_function, hashable
 
 MAX_FILTER_SIZE = 1001
 MAX_GATES = 2**32
@@ -32,7 +32,12 @@ _FILTERS: dict[str, Callable[..., Array]] = {
     "ones": lambda key, shape, dtype: jnp.ones(shape, dtype),
 }
 
-Gate = Callable[[Array, list[Array]], Array]
+# Larger filters are summed in a loop, which is slower to run and far quicker to compile.
+_MOST_TAPS_UNROLLED = 15
+
+# Gives the bits under one of a filter's weights, at all of its positions.
+Tap = Callable[[Any], Array]
+Gate = Callable[[Array, Tap], Array]
 
 
 class ConvNet(Network):
@@ -152,8 +157,16 @@ class ConvNet(Network):
         return filters
 
     def evaluate(self, weights: Array, bits: Array) -> Array:
-        def gate(theta: Array, taps: list[Array]) -> Array:
-            return sign(reduce(jnp.add, map(jnp.multiply, theta, taps)))
+        def gate(theta: Array, tap: Tap) -> Array:
+            def add(index: Any, total: Array) -> Array:
+                return total + theta[index] * tap(index)
+
+            total = theta[0] * tap(0)
+            if len(theta) > _MOST_TAPS_UNROLLED:
+                return sign(lax.fori_loop(1, len(theta), add, total))
+            for index in range(1, len(theta)):
+                total = add(index, total)
+            return sign(total)
 
         columns = bits.reshape(math.prod(bits.shape[:-1]), self.n).T.astype(weights.dtype)
         outputs = self.read_out(self.propagate(gate, weights, columns))
@@ -166,7 +179,7 @@ class ConvNet(Network):
     def propagate(self, gate: Gate, filters: Array, layer: Array) -> Array:
         """Carry ``layer``, ``[positions, inputs]``, through all layers.
 
-        ``gate`` maps one of the ``filters`` and the bits under each of its weights to new bits.
+        ``gate`` maps one of the ``filters``, and the bits under its weights, to new bits.
         """
         reach = self.filter_size - 1
 
@@ -174,10 +187,13 @@ class ConvNet(Network):
             if self.width is not None:
                 layer = jnp.pad(layer, [(reach // 2, reach // 2), (0, 0)], mode="wrap")
             last = len(layer) - reach
-            taps = [
-                lax.slice_in_dim(layer, tap, tap + last, self.stride) for tap in range(reach + 1)
-            ]
-            return gate(one_filter, taps)
+
+            def tap(index: Any) -> Array:
+                if isinstance(index, int):
+                    return lax.slice_in_dim(layer, index, index + last, self.stride)
+                return lax.dynamic_slice_in_dim(layer, index, last)[:: self.stride]
+
+            return gate(one_filter, tap)
 
         def step_at_one_width(layer: Array, one_filter: Array) -> Array:
             return jnp.pad(step(layer, one_filter), [(0, reach), (0, 0)])

@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrobust._checks import require, require_one
+from jaxrobust._checks import is_traced, require, require_one
+from jaxrobust._compat import enable_x64, x64_is_on
 from jaxrobust._models import as_apply
 from jaxrobust._pytree import Node, static
 from jaxrobust.boolean._arguments import MAX_WIDTH, as_count, as_counts
 from jaxrobust.boolean._function import BooleanFunction
-from jaxrobust.boolean._wrap import hashable, on_each_input, program_digest
+from jaxrobust.boolean._program import program_digest
+from jaxrobust.boolean._wrap import hashable, on_each_input
 
 # Inputs on which a classifier is tried when it is made.
 _TRIAL_INPUTS = 64
@@ -81,15 +83,18 @@ class Classifier(BooleanFunction):
     n: Any = static(default=None)
     positive: int | None = static(default=None)
     threshold: Any = None
+    x64: bool = static(default=False)  # Set when it is made, as for any callable.
 
     def __post_init__(self) -> None:
         if self.n is None:
             raise TypeError("Classifier needs n=, the number of inputs or the shape of one.")
         apply, params = as_apply(self.model, self.params)
         shape = as_counts("n", self.n, 1, MAX_WIDTH)
-        vars(self).update(model=apply, params=params, n=shape if np.ndim(shape) else (shape,))
+        shape = shape if isinstance(shape, tuple) else (shape,)
+        vars(self).update(model=hashable(apply), params=params, n=shape, x64=x64_is_on())
         trial = np.random.default_rng(0).choice([1, -1], (_TRIAL_INPUTS, self.size))
-        self._check_decision(np.asarray(self._scores(jnp.asarray(trial))))
+        scores = self._scores(jnp.asarray(trial))
+        self._check_decision(np.full(scores.shape, -1) if is_traced(scores) else np.asarray(scores))
 
     def _check_decision(self, scores: np.ndarray) -> None:
         classes = scores.shape[1]
@@ -118,7 +123,8 @@ class Classifier(BooleanFunction):
         return math.prod(self.n)
 
     def _scores(self, rows: Array) -> Array:
-        scores = self.model(self.params, rows.astype(jnp.float32).reshape(-1, *self.n))
+        with enable_x64(self.x64 and x64_is_on()):
+            scores = self.model(self.params, rows.astype(jnp.float32).reshape(-1, *self.n))
         if not isinstance(scores, jax.Array) or scores.shape[:1] != rows.shape[:1]:
             raise ValueError("The model must map a batch of inputs to one array of scores.")
         return scores.reshape(len(rows), -1).astype(jnp.float32)

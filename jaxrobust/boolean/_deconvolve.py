@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxrobust.boolean._statistics import Estimate, Z, proportion
+from jaxrobust.boolean._statistics import Estimate, proportion
 
 _CELLS = 120
 # Estimates closer than this share of their range count as one, which bounds the work.
 _RESOLUTION = 1 / 600
 # More steps sharpen separate peaks, and make the answer noisier.
-_EM_STEPS = 40
+_EM_STEPS = 100
 _RESAMPLES = 100
 
 LogLikelihood = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -21,8 +21,8 @@ def share_below(
 ) -> Estimate:
     """Fit the law of the true values as a mixture on a grid, and give its mass below ``delta``.
 
-    EM starts from the estimates, shrunk until their variance is the true values'. The error
-    comes from a bootstrap over the draws.
+    EM starts from the estimates, shrunk until their variance is the true values'. One fit is
+    lumpy, so the value is the mean over a bootstrap of the draws, which also gives the error.
 
     Args:
         values: One estimate a draw.
@@ -54,10 +54,15 @@ def share_below(
     shrunk = mean + kept[:, None] * (values - mean)
     places = np.clip(np.ceil((shrunk - delta) / width).astype(int) - lowest, 0, len(cells) - 1)
     mass = np.array([np.bincount(*row, len(cells)) for row in zip(places, weights, strict=True)])
-    for _ in range(_EM_STEPS):
-        mass *= (weights / (mass @ density.T)) @ density
+    previous = mass
+    for step in range(_EM_STEPS):
+        # Nesterov's momentum, on the logarithms: plain EM needs thousands of steps.
+        ahead = mass * (mass / np.where(previous > 0, previous, 1)) ** (step / (step + 3))
+        fitted = ahead * ((weights / (ahead @ density.T + 1e-300)) @ density)
+        previous, mass = mass, np.maximum(fitted, 1e-30) * (mass > 0)
 
-    share, *others = np.clip(mass[:, cells <= 0].sum(1), 0, 1)
-    counted, se = proportion(share, draws), np.std(others)
-    low, high = min(counted.low, share - Z * se), max(counted.high, share + Z * se)
-    return Estimate(share, max(se, counted.se), max(low, 0), min(high, 1))
+    shares = np.clip(mass[:, cells <= 0].sum(1), 0, 1)
+    share, se = shares.mean(), shares.std()
+    counted, (low, high) = proportion(share, draws), np.quantile(shares, [0.025, 0.975])
+    low, high = min(counted.low, low), max(counted.high, high)
+    return Estimate(share, max(se, counted.se), low, high)

@@ -19,6 +19,8 @@ from jaxrobust.boolean._named import Dictator
 from jaxrobust.boolean._network import MAX_DEPTH, Network
 from jaxrobust.boolean._wrap import as_function
 
+_WIDEST_DRAWN_AT_ONCE = 256
+
 
 class DenseNet(Network):
     """Layers ``ω ← sign(θ ω)`` of equal width, then a head.
@@ -71,13 +73,19 @@ class DenseNet(Network):
         return self.depth, self.n, self.n
 
     def _draw(self, key: Array, dtype: DTypeLike) -> Array:
-        normals = jax.random.normal(key, (self.depth, self.n + 1, self.n), dtype)
         shared, own = (jnp.asarray(jnp.sqrt(share), dtype) for share in (self.rho, 1 - self.rho))
-        return shared * normals[:, :1] + own * normals[:, 1:]
+
+        def layer(key: Array) -> Array:
+            normals = jax.random.normal(key, (self.n + 1, self.n), dtype)
+            return shared * normals[:1] + own * normals[1:]
+
+        keys = jax.random.split(key, self.depth)
+        # Drawing takes several times the memory of its result, so large layers go one at a time.
+        return lax.map(layer, keys) if self.n > _WIDEST_DRAWN_AT_ONCE else jax.vmap(layer)(keys)
 
     def evaluate(self, weights: Array, bits: Array) -> Array:
         if not self.depth:
-            return self.head.evaluate(bits)
+            return self.head.evaluate(bits).astype(bits.dtype)
 
         def layer(rows: Array, theta: Array) -> tuple[Array, None]:
             return sign(matmul(rows, theta.T)), None

@@ -25,6 +25,7 @@ KERNELS = "a network's draw and apply"
 # Towards a target error, a round aims this far past the draws that seem to be needed, and
 # multiplies the draws by no more than the second figure.
 _MARGIN, _MOST_GROWTH = 1.1, 32
+_FEWEST_DRAWS = 50
 
 Method = Literal["auto", "direct"]
 _Result = TypeVar("_Result")
@@ -63,8 +64,8 @@ def annealed(
     >>> print(found.covariance.round(2))
     [0.13 0.03]
     """
-    require_concrete("annealed", KERNELS, key, model, eps, flips)
-    key, study, direct = as_key(key), Study.of(model, eps, flips, n), is_direct(method)
+    require_concrete("annealed", KERNELS, key := as_key(key), model, eps, flips)
+    study, direct = Study.of(model, eps, flips, n), is_direct(method)
     most = as_count("draws", _default(draws, 10**5 if target_se is None else 10**9), 2)
     chained = [i for i, one in enumerate(study.models) if has_chain(one) and not direct]
     groups = study.by_depth(chained, reads_distance)
@@ -85,7 +86,7 @@ def annealed(
         estimates = _statistics.covariance(found, odd), _statistics.flip_probability(found)
         return Annealed.of(study, *estimates, no_flip * (1 - mean**2), more.stop, _name(samplers))
 
-    return _until(extend, lambda found: found.covariance_se, target_se, 1000, most)
+    return _until(extend, lambda found: found.covariance_se, target_se, most)
 
 
 def quenched(
@@ -117,8 +118,8 @@ def quenched(
     >>> print(found.covariance.shape, found.spread().value.round(1))
     (1000,) 0.1
     """
-    require_concrete("quenched", KERNELS, key, model, eps, flips)
-    key, study, direct = as_key(key), Study.of(model, eps, flips, n), is_direct(method)
+    require_concrete("quenched", KERNELS, key := as_key(key), model, eps, flips)
+    study, direct = Study.of(model, eps, flips, n), is_direct(method)
     inputs, fixed = as_count("inputs", inputs, 4, 2**40), all(map(is_fixed, study.models))
     room = MAX_QUENCHED_VALUES // math.prod(study.shape)
     usual = min(10**5, room) if target_se is not None else 1 if fixed else 1000
@@ -140,7 +141,7 @@ def quenched(
         known = study.odd(), study.unflipped(), key_data, fixed, _name(samplers)
         return Quenched(study.title, study.axes, study.grid, counts, *known)
 
-    return _until(extend, lambda found: found.decomposition.quenched.se, target_se, 50, most)
+    return _until(extend, lambda found: found.decomposition.quenched.se, target_se, most)
 
 
 def is_direct(method: Any) -> bool:
@@ -163,7 +164,6 @@ def _until(
     extend: Callable[[range], _Result],
     errors: Callable[[_Result], Any],
     target_se: float | None,
-    first: int,
     most: int,
 ) -> _Result:
     """Make ``most`` draws, or rounds of them until the errors are within the target."""
@@ -171,7 +171,8 @@ def _until(
         return extend(range(most))
     require_one("target_se", target_se)
     require("target_se", target_se, lambda se: se > 0, "positive")
-    more = range(min(first, most))
+    # Fewer draws could miss a rare kind of network that moves the mean by more than the target.
+    more = range(math.ceil(min(max(_FEWEST_DRAWS, 2 / target_se), most)))
     while (worst := np.max(errors(result := extend(more)))) > target_se:
         if more.stop == most:
             warnings.warn(

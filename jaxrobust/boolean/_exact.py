@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrobust._checks import require, require_concrete, require_one
@@ -38,7 +39,7 @@ def exact(
     >>> print(exact(DenseNet(n=256, depth=8), 0.01).covariance.round(12))
     0.127036863563
     """
-    require_concrete("exact", "noise_stability", model, eps, flips)
+    require_concrete("exact", "noise_stability", jnp.zeros(()), model, eps, flips)
     require_one("tol", tol)
     require("tol", tol, lambda tol: tol > 0, "positive")
     study = Study.of(model, eps, flips, n)

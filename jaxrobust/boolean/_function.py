@@ -15,6 +15,7 @@ import scipy.special
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxrobust._checks import is_traced
 from jaxrobust._compat import enable_x64
 from jaxrobust._pytree import Node
 from jaxrobust.boolean import _spectrum
@@ -75,10 +76,10 @@ class BooleanFunction(Node):
     def __call__(self, bits: ArrayLike) -> Array:
         bits = as_bits(bits)
         self.check_size(bits.shape[-1])
-        return self.evaluate(bits)
+        return checked_signs(self.evaluate(bits)).astype(bits.dtype)
 
     def evaluate(self, bits: Array) -> Array:
-        """Give the outputs for checked bits, in their dtype."""
+        """Give the outputs for checked bits."""
         raise NotImplementedError
 
     def check_size(self, n: Any) -> int:
@@ -102,10 +103,7 @@ class BooleanFunction(Node):
                 f"This needs a truth table of 2**{n} rows, and the limit is n = {MAX_TABLE_BITS}. "
                 "Sample instead, with annealed, sampled_influences or sampled_threshold_curve."
             )
-        table = _fill_table(self, n, self.fingerprint(n))
-        if not isinstance(table, jax.core.Tracer):
-            require_signs(np.count_nonzero(np.abs(np.asarray(table)) == 1), table.size)
-        return table
+        return checked_signs(_fill_table(self, n, self.fingerprint(n)))
 
     def influences(self, n: int | None = None) -> np.ndarray:
         """Give, for each input, the chance that flipping it alone changes the output."""
@@ -210,8 +208,16 @@ def require_signs(valid: Any, total: Any) -> None:
     if np.any(valid != total):
         raise ValueError(
             "The function must return +1 or -1, or a bool, but it gave other values. Return "
-            "`score >= 0` for a score: jnp.sign gives 0 on a tie, and 0/1 labels are not signs."
+            "`score >= 0` for a score: jnp.sign gives 0 on a tie, and 0/1 labels are not signs. "
+            "A filter or a score that is not finite does this too."
         )
+
+
+def checked_signs(outputs: Array) -> Array:
+    """Give the outputs, after refusing concrete ones that are not ±1."""
+    if not is_traced(outputs):
+        require_signs(np.count_nonzero(np.abs(np.asarray(outputs)) == 1), outputs.size)
+    return outputs
 
 
 @partial(jax.jit, static_argnums=(1, 2))

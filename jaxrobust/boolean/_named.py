@@ -11,8 +11,7 @@ import scipy.stats
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxrobust._checks import require
-from jaxrobust._precision import matmul
+from jaxrobust._checks import is_traced, require
 from jaxrobust._pytree import static
 from jaxrobust.boolean._arguments import MAX_WIDTH, as_count
 from jaxrobust.boolean._binomial import sample_binomial, traced_pmf
@@ -24,6 +23,8 @@ from jaxrobust.boolean._function import (
     sample_pairs,
     sign,
 )
+
+_FIXED_POINT_BITS = 52
 
 
 class Dictator(ClosedForm):
@@ -175,6 +176,11 @@ def _majority_law(n: int, law: Array) -> Array:
     return outcome
 
 
+def _digit_bits(n: int) -> int:
+    """Give the size of the digits of which an int32 can sum n, and a carry."""
+    return 30 - n.bit_length()
+
+
 class WeightedMajority(BooleanFunction):
     """The sign of ``weights · bits``, with zero counted as positive.
 
@@ -183,19 +189,35 @@ class WeightedMajority(BooleanFunction):
     """
 
     weights: Any
+    # The weights in fixed point, as digits from the lowest. Sums of these are exact, so the
+    # function is the same in float32 and float64, and 0.1 + 0.2 - 0.3 is a tie.
+    digits: Any = None
 
     def __post_init__(self) -> None:
         require("weights", self.weights, lambda w: abs(w) < np.inf, "finite numbers")
-        if np.ndim(self.weights) != 1 or not len(self.weights):
-            raise ValueError(f"weights must be a vector, not of shape {np.shape(self.weights)}.")
-        vars(self)["weights"] = jnp.array(self.weights, float)
+        xp: Any = jnp if is_traced(self.weights) else np
+        weights = xp.array(self.weights, float)
+        if weights.ndim != 1:
+            raise ValueError(f"weights must be a vector, not of shape {weights.shape}.")
+        base = 2 ** _digit_bits(as_count("the number of weights", len(weights), 1, MAX_WIDTH))
+        rest, digits = xp.ldexp(weights, -xp.frexp(abs(weights).max())[1]), []
+        for _ in range(math.ceil(_FIXED_POINT_BITS / math.log2(base))):
+            digits.append(xp.rint(rest * base))
+            rest = rest * base - digits[-1]
+        vars(self).update(weights=weights, digits=xp.stack(digits[::-1]).astype(np.int32))
 
     @property
     def size(self) -> int:
         return len(self.weights)
 
     def evaluate(self, bits: Array) -> Array:
-        return sign(matmul(bits.astype(self.weights.dtype), self.weights), bits.dtype)
+        shift, signs = _digit_bits(self.size), bits.astype(jnp.int32)
+        # A sum that is zero but for the rounding of its terms must not count as negative.
+        total = jnp.int32(self.size << max(len(self.digits) * shift - _FIXED_POINT_BITS, 0))
+        for place, digit in enumerate(self.digits):
+            terms = signs * jnp.broadcast_to(digit, signs.shape)
+            total = (total >> shift if place else total) + terms.sum(-1, dtype=jnp.int32)
+        return sign(total, bits.dtype)
 
     def __repr__(self) -> str:
         return f"WeightedMajority({self.size} weights)"

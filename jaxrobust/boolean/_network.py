@@ -16,9 +16,11 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxrobust._checks import require
 from jaxrobust._pytree import Node
 from jaxrobust.boolean._arguments import as_bits
+from jaxrobust.boolean._function import checked_signs
 
 MAX_DEPTH = 10**9
 MAX_WEIGHTS = 2**29
+MAX_GRID = 10**4
 
 
 class Network(Node):
@@ -35,6 +37,8 @@ class Network(Node):
     def points(self) -> list[Self]:
         """Give the networks of the grid, with the last axis changing fastest."""
         grid = self.grid
+        if (size := math.prod(map(len, grid.values()))) > MAX_GRID:
+            raise ValueError(f"The grid has {size:,} networks, and the limit is {MAX_GRID:,}.")
         rows = itertools.product(*(values.tolist() for values in grid.values()))
         return [dataclasses.replace(self, **dict(zip(grid, row, strict=True))) for row in rows]
 
@@ -81,7 +85,8 @@ class Network(Node):
             )
         if not jnp.issubdtype(weights.dtype, jnp.floating):
             weights = weights.astype(float)
-        return _evaluate(self, weights, as_bits(bits, self.n), self.fingerprint())  # type: ignore[attr-defined]
+        bits = as_bits(bits, self.n)  # type: ignore[attr-defined]
+        return checked_signs(_evaluate(self, weights, bits, self.fingerprint()))
 
     def _set(self, **fields: Any) -> None:
         vars(self).update(fields)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrobust.boolean._conv import ConvNet
+from jaxrobust.boolean._conv import ConvNet, Tap
 from jaxrobust.boolean._noise import Independent
 from jaxrobust.boolean._words import WORD, pack, random_words, unpack
 
@@ -89,9 +89,10 @@ def packed_outputs(net: ConvNet, tables: Array, words: Array) -> Array:
             entries = [_choose(tap, *entries[i : i + 2]) for i in range(0, len(entries), 2)]
         return entries[0]
 
-    def odd_look_up(table: Array, taps: list[Array]) -> Array:
-        *others, last = taps
-        return last ^ look_up(table, [tap ^ last for tap in others])
+    def gate(table: Array, tap: Tap) -> Array:
+        *others, last = map(tap, range(net.filter_size))
+        if callable(net.filters):
+            return look_up(table, [*others, last])
+        return last ^ look_up(table, [other ^ last for other in others])
 
-    gate = odd_look_up if isinstance(net.filters, str) else look_up
     return net.read_out(unpack(net.propagate(gate, tables, words))).reshape(words.shape[1] * WORD)

@@ -161,8 +161,8 @@ class Quenched(Result):
         """Estimate the share of networks whose true value is at most ``delta``.
 
         The covariance gives definition 3.3.2, and the flip probability gives 3.3.4. Sampling noise
-        is taken out by deconvolution, so the share is approximate where that noise exceeds the
-        `spread`. More inputs mend that.
+        is taken out by deconvolution. That cannot place a peak of networks that lies within a
+        fifth of one network's error of ``delta``; more inputs can.
         """
         require_one("delta", delta)
         require("delta", delta, np.isfinite, "a finite number")

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 
 import jax
@@ -14,12 +15,14 @@ from jaxrobust._compat import enable_x64
 from jaxrobust._progress import Progress
 from jaxrobust.boolean._arguments import as_count
 from jaxrobust.boolean._function import require_signs
-from jaxrobust.boolean._sampler import Block, Sampler
+from jaxrobust.boolean._sampler import Block, Sampler, ceil_div
 
 # An accelerator runs the blocks of a call side by side, and takes this many times more of them.
 _ACCELERATOR_BLOCKS = 16
 _MOST_BLOCKS = 4096
 _MOST_THREADS = 16
+# Fewer threads run when their blocks would hold more than this together.
+_MOST_VALUES = 2**28
 
 
 @partial(jax.jit, static_argnums=3)
@@ -46,15 +49,16 @@ def run(
     """
     chunk_size = None if chunk_size is None else as_count("chunk_size", chunk_size, 1)
     (device,) = key.devices()
-    threads = min(os.cpu_count() or 1, _MOST_THREADS) if device.platform == "cpu" else 2
-    with ThreadPoolExecutor(threads) as pool, Progress(description, len(samplers)) as progress:
-        totals = []
+    cores = min(os.cpu_count() or 1, _MOST_THREADS) if device.platform == "cpu" else 2
+    pool, totals = ThreadPoolExecutor(cores), []
+    with ExitStack() as stack:
+        # An interrupt returns at once. Each thread stops when its present call ends.
+        stack.callback(pool.shutdown, wait=False)
+        progress = stack.enter_context(Progress(description, len(samplers)))
         for index, sampler in enumerate(samplers):
             job = _Job(sampler, key, draws, inputs, chunk_size, partial(progress.report, index))
-            if job.calls == 1:
-                job.work(range(1))
-            else:
-                list(pool.map(job.work, (range(t, job.calls, threads) for t in range(threads))))
+            threads = max(min(cores, job.calls, _MOST_VALUES // max(sampler.values, 1)), 1)
+            list(pool.map(job.work, (range(t, job.calls, threads) for t in range(threads))))
             totals.append(job.totals)
     return totals
 
@@ -76,14 +80,14 @@ class _Job:
             self.sampler, self.key = jax.device_put((sampler, key), device)
         self.draws, self.inputs, self.report = draws, inputs, report
         self.side_by_side = device.platform != "cpu"
-        self.slabs = -(-inputs // sampler.inputs)
+        self.slabs = ceil_div(inputs, sampler.inputs)
         self.origin = draws.start - draws.start % sampler.draws
-        blocks = -(-(draws.stop - self.origin) // sampler.draws) * self.slabs
+        blocks = ceil_div(draws.stop - self.origin, sampler.draws) * self.slabs
         if chunk_size is None:
             self.per_call = sampler.blocks * (_ACCELERATOR_BLOCKS if self.side_by_side else 1)
         else:
-            self.per_call = min(-(-chunk_size // sampler.draws), blocks, _MOST_BLOCKS)
-        self.calls, self.done = -(-blocks // self.per_call), 0
+            self.per_call = min(ceil_div(chunk_size, sampler.draws), blocks, _MOST_BLOCKS)
+        self.calls, self.done = ceil_div(blocks, self.per_call), 0
         self.totals, self.lock = np.zeros((), np.int64), threading.Lock()
 
     def work(self, calls: range) -> None:

@@ -25,7 +25,6 @@ def _single_model(model: Any, n: Any) -> Any:
 
 
 def _shares(key: Array, model: Any, masks: Masks, draws: int, paired: bool) -> np.ndarray:
-    key = as_key(key)
     sampler = Simulation.of(model, masks, 1, key, direct=False, paired=paired)
     return run("sampling", [sampler], key, range(draws))[0][0] / draws
 
@@ -47,7 +46,7 @@ def sampled_influences(
     >>> print(found.value)
     [1. 0.]
     """
-    require_concrete("sampled_influences", "influences", key, model)
+    require_concrete("sampled_influences", "influences", key := as_key(key), model)
     model, draws = _single_model(model, n), as_count("draws", draws, 1)
     indices = np.arange(model.n) if indices is None else indices
     require_list("indices", indices)
@@ -73,7 +72,7 @@ def sampled_threshold_curve(
     >>> print(found.value)
     [0. 1.]
     """
-    require_concrete("sampled_threshold_curve", "threshold_curve", key, model, p)
+    require_concrete("sampled_threshold_curve", "threshold_curve", key := as_key(key), model, p)
     model, draws, p = _single_model(model, n), as_count("draws", draws, 1), as_probabilities("p", p)
     shares = _shares(key, model, Independent.at(1 - p.ravel()), draws, paired=False)
     return proportion(shares[:, 0].reshape(p.shape)[()], draws)

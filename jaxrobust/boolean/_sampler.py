@@ -46,6 +46,7 @@ class Sampler(Node):
     draws: int = static()  # In a block: a power of two.
     inputs: int = static()  # For each draw of a block.
     blocks: int = static()  # That keep a CPU core busy for a few milliseconds.
+    values: int = static()  # The most weights or bits that a block holds, roughly.
     x64: bool = static()
     fingerprint: Hashable = static()
 
@@ -63,6 +64,11 @@ def outcomes(clean: Array, noisy: Array, live: Array) -> Array:
 def power_of_two(size: float, least: int, most: int) -> int:
     """Give the largest power of two up to ``size``, within limits."""
     return 1 << (int(min(max(size, least), most)).bit_length() - 1)
+
+
+def ceil_div(size: int, part: int) -> int:
+    """Give the number of parts that cover a size."""
+    return -(-size // part)
 
 
 def blocks_per_call(nanoseconds: float) -> int:

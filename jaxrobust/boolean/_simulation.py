@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrobust._compat import x64_is_on
 from jaxrobust._pytree import static
 from jaxrobust.boolean import _lookup, _packed
 from jaxrobust.boolean._conv import ConvNet
@@ -17,6 +18,7 @@ from jaxrobust.boolean._sampler import (
     Block,
     Sampler,
     blocks_per_call,
+    ceil_div,
     outcomes,
     power_of_two,
     weights_key,
@@ -35,10 +37,6 @@ _MOST_BITS, _MOST_WEIGHTS = 2**25, 2**21
 # Passes that share one drawing of the weights.
 _MOST_TILES = 16
 _LONGEST_BLOCK = 5e8  # Nanoseconds, roughly.
-
-
-def _ceil_div(size: int, part: int) -> int:
-    return -(-size // part)
 
 
 class Simulation(Sampler):
@@ -74,17 +72,20 @@ class Simulation(Sampler):
         most = min(_MOST_BITS / model.n, _LONGEST_BLOCK / cost, _MOST_INPUTS_PER_PASS)
         wanted = _LOOKUP_INPUTS / (len(masks) + 1) if looked_up else bits / model.n
         lanes = power_of_two(min(max(wanted, fewest), most), WORD, _MOST_INPUTS_PER_PASS)
-        passes = _ceil_div(inputs, lanes)
+        passes = ceil_div(inputs, lanes)
         most_tiles = power_of_two(_LONGEST_BLOCK / (cost * lanes), 1, _MOST_TILES)
-        tiles = _ceil_div(passes, _ceil_div(passes, most_tiles))
-        tile = 1 if inputs == 1 else WORD * _ceil_div(_ceil_div(inputs, passes), WORD)
-        fitting = 1 if looked_up else min(lanes / tile, _MOST_WEIGHTS / max(weights, 1))
+        tiles = ceil_div(passes, ceil_div(passes, most_tiles))
+        tile = 1 if inputs == 1 else WORD * ceil_div(ceil_div(inputs, passes), WORD)
+        fitting = (
+            1 if looked_up else min(lanes / tile, most / tile, _MOST_WEIGHTS / max(weights, 1))
+        )
         draws = power_of_two(fitting, WORD if packed and inputs == 1 else 1, lanes)
         return cls(
             draws=draws,
             inputs=tiles * tile,
             blocks=blocks_per_call(draws * (tiles * tile * cost + 8 * weights)),
-            x64=jax.dtypes.canonicalize_dtype(float) == jnp.float64,
+            values=draws * (weights + tile * model.n // (WORD if packed else 1)),
+            x64=x64_is_on(),
             fingerprint=model.fingerprint(),
             model=model,
             masks=masks,
@@ -96,7 +97,7 @@ class Simulation(Sampler):
 
     def _draw_models(self, key: Array, block: Block, spare_key: Array) -> Callable[[Array], Array]:
         """Give the map from packed inputs to outputs, with each draw's inputs side by side."""
-        model, tile = self.model, self.inputs // self.tiles
+        model = self.model
         if self.filter_law is not None:
             tables = _packed.draw_tables(model, self.filter_law, spare_key, self.draws // WORD)
             return partial(_packed.packed_outputs, model, tables)
@@ -104,9 +105,20 @@ class Simulation(Sampler):
         weights = jax.vmap(lambda low: model.draw(weights_key(key, block.high, low)))(lows)
         if self.method == "look-up":
             return partial(_lookup.outputs_by_lookup, model, weights[0])
-        if self.method == "packed":
-            tables = _packed.tables_of(model, weights, tile // WORD)
-            return partial(_packed.packed_outputs, model, tables)
+
+        forward = (
+            self._packed_forward(weights) if self.method == "packed" else self._forward(weights)
+        )
+        if isinstance(model, ConvNet) and callable(model.filters):
+            return lambda words: jnp.where(jnp.isfinite(weights).all(), forward(words), 0)
+        return forward
+
+    def _packed_forward(self, weights: Array) -> Callable[[Array], Array]:
+        tables = _packed.tables_of(self.model, weights, self.inputs // self.tiles // WORD)
+        return partial(_packed.packed_outputs, self.model, tables)
+
+    def _forward(self, weights: Any) -> Callable[[Array], Array]:
+        model, tile = self.model, self.inputs // self.tiles
 
         def outputs(words: Array) -> Array:
             bits = unpack(words).T[: self.draws * tile].reshape(self.draws, tile, model.n)
@@ -118,7 +130,7 @@ class Simulation(Sampler):
 
     def count(self, key: Array, block: Block) -> Array:
         tile = self.inputs // self.tiles
-        shape = self.model.n, _ceil_div(self.draws * tile, WORD)
+        shape = self.model.n, ceil_div(self.draws * tile, WORD)
         input_key, noise_key, spare_key = jax.random.split(block.key(key), 3)
         forward = self._draw_models(key, block, spare_key)
 

@@ -1,7 +1,7 @@
 """What a front door was asked to study: models, noise levels, and the grid that they form."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ from jaxrobust.boolean._network import Network
 from jaxrobust.boolean._noise import Levels
 from jaxrobust.boolean._wrap import as_function
 
-MAX_MODELS = 10**5
+_MOST_MODELS_NAMED = 4
 
 
 def as_model(model: Any, n: Any) -> Any:
@@ -79,7 +79,7 @@ class Study(NamedTuple):
         pairs = zip(self.models, self.levels, strict=True)
         return self.arrange([levels.unflipped(model.n) for model, levels in pairs])
 
-    def by_depth(self, indices: list[int], kind: Any = lambda net: None) -> list[list[int]]:
+    def by_depth(self, indices: list[int], kind: Callable[[DenseNet], bool]) -> list[list[int]]:
         """Group the dense networks at ``indices`` that differ in depth only, shallowest first."""
         groups: dict[Hashable, list[int]] = {}
         for index in sorted(indices, key=lambda index: self.models[index].depth):
@@ -96,10 +96,10 @@ _Layout = tuple[str, list[Any], dict[str, int], dict[str, list[Any]]]
 def _gridded(given: Any, n: Any) -> _Layout:
     model = as_model(given, n)
     lengths = {name: len(values) for name, values in getattr(model, "grid", {}).items()}
-    if (size := math.prod(lengths.values())) > MAX_MODELS:
-        raise ValueError(f"The grid has {size:,} networks, and the limit is {MAX_MODELS:,}.")
     models = model.points() if lengths else [model]
     values = {name: [getattr(one, name) for one in models] for name in lengths}
+    if len({one.n for one in models}) > 1 and "width" not in lengths:
+        values["n"] = [one.n for one in models]
     if model is given:
         return repr(model), models, lengths, values
     return f"{model.head!r} on n={model.n}", models, lengths, values
@@ -108,9 +108,13 @@ def _gridded(given: Any, n: Any) -> _Layout:
 def _listed(given: Any, n: Any) -> _Layout:
     models = [as_model(one, n) for one in given]
     if not models or any(getattr(one, "grid", None) for one in models):
-        raise ValueError("A list of models must hold at least one, and no grid of networks.")
+        raise ValueError(
+            "A list of models must hold at least one, each with one n, one depth and one rho."
+        )
     values = {"model": list(range(len(models)))}
     for name in "n", "depth", "rho":
         if all(hasattr(one, name) for one in models):
             values[name] = [getattr(one, name) for one in models]
-    return f"{len(models)} models", models, {"model": len(models)}, values
+    names = [f"{index}: {one}" for index, one in enumerate(given[:_MOST_MODELS_NAMED])]
+    title = f"models {'; '.join(names)}" if len(names) == len(models) else f"{len(models)} models"
+    return title, models, {"model": len(models)}, values

@@ -1,6 +1,5 @@
 """A user's callable as a Boolean function."""
 
-import hashlib
 import math
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -9,20 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrobust._compat import enable_x64, x64_is_on
 from jaxrobust._pytree import static
 from jaxrobust.boolean._function import BooleanFunction
+from jaxrobust.boolean._program import program_digest
 
 FunctionLike = BooleanFunction | Callable[[Array], Any]
-
-
-def program_digest(function: Callable[..., Any], *arguments: Any) -> bytes:
-    """Hash the program that a function traces to now.
-
-    ``jit`` knows a function by its identity, and so would keep the old values of the globals that
-    a notebook has since changed.
-    """
-    program = jax.jit(lambda *given: function(*given)).lower(*arguments).as_text()
-    return hashlib.sha256(program.encode()).digest()
 
 
 def on_each_input(function: Callable[[Array], Any], bits: Array) -> Array:
@@ -44,9 +35,11 @@ class Wrapped(BooleanFunction):
     """Any JAX callable from one vector of ±1 to ±1 or a bool."""
 
     function: Callable[[Array], Any] = static()
+    x64: bool = static()  # The caller's setting. Ours must not change what their code computes.
 
     def evaluate(self, bits: Array) -> Array:
-        return on_each_input(self.function, bits)
+        with enable_x64(self.x64 and x64_is_on()):
+            return on_each_input(self.function, bits.astype(jnp.float32))
 
     def fingerprint(self, n: int) -> Hashable:
         return program_digest(self.evaluate, jax.ShapeDtypeStruct((1, n), jnp.float32))
@@ -73,7 +66,7 @@ def as_function(name: str, function: Any) -> BooleanFunction:
             f"{name} must be a Boolean function such as Majority(), or a callable on ±1 bits, not "
             f"{type(function).__name__}."
         )
-    return Wrapped(hashable(function))
+    return Wrapped(hashable(function), x64_is_on())
 
 
 def truth_table(function: FunctionLike, n: int | None = None) -> Array:

@@ -25,9 +25,14 @@ def _symbol(name: str) -> str:
 
 
 def _label(result: Any, names: Sequence[str], point: tuple[Any, ...]) -> str:
-    """Name the settings that are constant on the part of the grid at ``point``."""
-    parts = {name: np.unique(result.grid[name][point]) for name in names}
-    return ", ".join(f"{_symbol(name)} = {v[0]:.4g}" for name, v in parts.items() if len(v) == 1)
+    """Name these settings on the part of the grid at ``point``."""
+    labels = []
+    for name in names:
+        values = np.unique(result.grid[name][point])
+        # Noise that is a function of n has no one value along n.
+        level = f"= {values[0]:.4g}" if len(values) == 1 else f"level {point[-1]}"
+        labels.append(f"{_symbol(name)} {level}")
+    return ", ".join(labels)
 
 
 def _over_networks(result: Annealed | Exact | Quenched) -> Annealed | Exact:
@@ -55,9 +60,10 @@ def sensitivity(
     if not result.axes:
         raise ValueError("sensitivity draws a curve. Give a list for the noise, depth, rho or n.")
     x = x or result.axes[-1]
-    if x not in result.grid or (x not in result.axes and "model" not in result.axes):
-        raise ValueError(f"x must be one of the axes {result.axes}, not {x!r}.")
-    along = result.axes.index(x if x in result.axes else "model")
+    if x not in result.grid:
+        raise ValueError(f"x must be one of {list(result.grid)}, not {x!r}.")
+    changes = [np.ptp(result.grid[x], axis).any() for axis in range(len(result.axes))]
+    along = result.axes.index(x) if x in result.axes else int(np.argmax(changes))
     ax, values, lines, labels = axes(ax), getattr(result, of), [], []
     others = [name for name in result.axes if name != result.axes[along]]
     for index in np.ndindex(*np.delete(values.shape, along)):
@@ -128,12 +134,15 @@ def phase_diagram(
             f"phase_diagram needs two axes, such as lists for depth and rho, not {result.axes}."
         )
     across, up = result.grid[result.axes[0]][:, 0], result.grid[result.axes[1]][0]
+    names = [_symbol(name) for name in result.axes]
+    if np.ptp(result.grid[result.axes[1]], axis=0).any():
+        up, names[1] = np.arange(len(up)), f"{names[1]} level"
     ax, values = axes(ax), getattr(result, of)[np.ix_(np.argsort(across), np.argsort(up))]
     image = ax.imshow(values.T, origin="lower", aspect="auto", interpolation="nearest")
-    for axis, name, places in zip((ax.xaxis, ax.yaxis), result.axes, (across, up), strict=True):
+    for axis, name, places in zip((ax.xaxis, ax.yaxis), names, (across, up), strict=True):
         ticks = np.arange(0, len(places), -(-len(places) // _MOST_LABELS))
         axis.set_ticks(ticks, [f"{place:.4g}" for place in np.sort(places)[ticks]])
-        axis.set_label_text(_symbol(name))
+        axis.set_label_text(name)
     ax.figure.colorbar(image, ax=ax, label=_symbol(of))
     return ax
 

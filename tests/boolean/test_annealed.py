@@ -255,6 +255,7 @@ NET = B.DenseNet(8, 2)
         (lambda f: f(KEY, B.Majority(), 0.1), "n="),
         (lambda f: f(KEY, lambda x: (x[0] + 1) / 2, 0.1, n=3), "0/1 labels"),
         (lambda f: f(KEY, B.DenseNet(10**6, 9), 0.1, method="direct"), "at most"),
+        (lambda f: jax.jit(lambda: f(KEY, NET, 0.1))(), "draw and apply"),
         (lambda f: jax.jit(lambda key: f(key, NET, 0.1))(KEY), "draw and apply"),
     ],
 )

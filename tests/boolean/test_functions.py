@@ -63,6 +63,27 @@ def test_the_law_on_biased_pairs_agrees_with_enumeration(function, n, oracle, x6
     assert_within_errors(seen, np.sqrt(expected * (1 - expected) / draws), expected)
 
 
+@pytest.mark.parametrize(
+    ("weights", "integers"),
+    [
+        ([2**24 + 1, 2**24], [2, 1]),
+        ([1e8, 1, 1e8], [1, 1, 1]),
+        ([1e-50, 2e-50], [1, 2]),
+        ([0.1, 0.2, 0.3], [1, 2, 3]),
+        ([0, 0], [0, 0]),
+    ],
+)
+def test_a_weighted_majority_sums_exactly(weights, integers):
+    expected = np.where(cube(len(weights)) @ integers >= 0, 1, -1)
+    assert_array_equal(B.WeightedMajority(weights).table(), expected)
+
+
+def test_weighted_majorities_under_vmap():
+    weights = jax.random.normal(KEY, (5, 9))
+    tables = jax.vmap(lambda w: B.WeightedMajority(w).table())(weights)
+    assert_array_equal(tables, np.sign(np.asarray(weights, float) @ cube(9).T))
+
+
 def test_closed_forms_at_large_sizes():
     limit = 2 / np.pi * np.arcsin(0.8)
     assert_allclose(B.Majority().noise_stability(0.1, 10**6), limit, atol=1e-6)

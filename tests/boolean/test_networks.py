@@ -55,6 +55,7 @@ CONVOLUTIONS = [
     B.ConvNet(3, filter_size=5, stride=3, filters=small_integers),
     B.ConvNet(2, filter_size=7, filters="ones"),
     B.ConvNet(2, filter_size=41, stride=2),
+    B.ConvNet(3, filter_size=1001),
     B.ConvNet(5, width=11, head=B.Majority()),
     B.ConvNet(3, filter_size=7, width=2),
     B.ConvNet(3, filter_size=5, stride=2, width=24, head=B.Parity()),
@@ -144,9 +145,59 @@ def test_a_callable_sees_the_present_value_of_what_it_closes_over():
         assert_within_errors(found.covariance, found.covariance_se, sensitivity(table, eps=0.2)[0])
 
 
+def test_a_callable_sees_the_present_value_of_a_large_array():
+    net, held = B.DenseNet(10, 3), {}
+
+    def function(x):
+        return net.apply(held["weights"], x)
+
+    for held["weights"] in jax.vmap(net.draw)(jax.random.split(KEY, 3)):
+        assert_array_equal(B.truth_table(function, 10), function(cube(10)))
+
+
+def test_a_callable_keeps_its_dtypes_where_the_estimators_use_float64():
+    def function(x):
+        sums = jax.lax.conv(x[None, None], jax.random.normal(KEY, (1, 1, 3)), (1,), "VALID")
+        return sums.max() > 1
+
+    expected = sensitivity(B.truth_table(function, 6), eps=0.1)[0]
+    assert_allclose(B.exact(function, 0.1, n=6).covariance, expected, atol=1e-12)
+    found = B.annealed(KEY, B.DenseNet(6, 1, 0.5, function), 0.1)
+    truth = B.exact(B.DenseNet(6, 1, 0.5, function), 0.1).covariance
+    assert_within_errors(found.covariance, found.covariance_se, truth)
+
+
+def test_checkpoints_share_one_program_and_can_be_mapped(compilations):
+    module, x = nn.Dense(2), cube(4).astype(np.float32)
+    checkpoints = jax.vmap(module.init, (0, None))(jax.random.split(KEY), x)
+    first, second = (jax.tree.map(lambda leaf, i=i: leaf[i], checkpoints) for i in range(2))
+    B.annealed(KEY, B.Classifier(module, first, 4), 0.1, 100)
+    compilations.clear()
+    B.annealed(KEY, B.Classifier(module, second, 4), 0.1, 100)
+    assert not compilations
+    tables = jax.vmap(lambda variables: B.Classifier(module, variables, 4).table())(checkpoints)
+    assert_array_equal(tables[1], B.Classifier(module, second, 4).table())
+
+
+def frozen(key, shape=(5,)):
+    return np.random.default_rng().standard_normal(shape)
+
+
+def logarithms(key, shape):
+    return jnp.log(jax.random.normal(key, shape))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (
+            lambda: B.annealed(KEY, B.RandomFunction(5, frozen, lambda w, x: w @ x > 0), 0.1),
+            "freeze",
+        ),
+        (lambda: B.annealed(KEY, B.ConvNet(2, filters=frozen), 0.1), "freeze"),
+        (lambda: B.annealed(KEY, B.ConvNet(2, filters=logarithms), 0.1), "not finite"),
+        (lambda: B.DenseNet(2, 1, head=jnp.sum).apply(np.ones((1, 2, 2)), [1, 1]), "or a bool"),
+        (lambda: B.ConvNet(range(500), width=range(1, 500)), "limit is 10,000"),
         (lambda: B.DenseNet(0, 1), "n must be a whole number from 1"),
         (lambda: B.DenseNet(8, 2.5), "depth must be a whole number"),
         (lambda: B.DenseNet(8, -1), "depth"),

@@ -111,6 +111,28 @@ def test_the_share_below_leaves_the_sampling_noise_out():
     assert found.share_below(1).value == 1
 
 
+def sometimes_parity(n, chance):
+    return B.RandomFunction(
+        n,
+        lambda key: jax.random.bernoulli(key, chance),
+        lambda w, x: jax.numpy.where(w, x.prod(), x[0]),
+    )
+
+
+def test_the_share_below_resolves_a_peak_near_the_threshold():
+    share = B.quenched(KEY, sometimes_parity(40, 0.5), 0.2).share_below(0.01)
+    assert share.low < 0.5 < share.high < share.low + 0.2
+
+
+def test_a_target_error_does_not_overlook_a_rare_kind_of_network():
+    model, truth = sometimes_parity(10, 0.02), 0.98 * 0.8 + 0.02 * 0.8**10
+    runs = (B.quenched(jax.random.key(seed), model, 0.1, target_se=0.005) for seed in range(40))
+    means = [found.decomposition.quenched for found in runs]
+    assert sum(mean.low < truth < mean.high for mean in means) >= scipy.stats.binom.ppf(
+        1e-4, 40, 0.95
+    )
+
+
 def test_the_share_below_for_a_head_that_is_not_odd(population):
     share = B.quenched(KEY, BIASED, 0.1, 2000, inputs=256).share_below(0.2)
     assert_within_errors(share.value, share.se, (population[0] <= 0.2).mean())

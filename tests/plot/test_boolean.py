@@ -54,6 +54,13 @@ def test_the_phase_diagram_is_sorted():
     assert [text.get_text() for text in ax.get_yticklabels()] == ["0", "0.5", "0.9"]
 
 
+def test_noise_that_depends_on_the_width_is_named_by_its_level():
+    found = B.exact(B.DenseNet([4, 8], 2), lambda n: [1 / n, 2 / n])
+    assert plot.phase_diagram(found).get_ylabel() == "ε level"
+    texts = plot.sensitivity(found, x="n").get_legend().get_texts()
+    assert [text.get_text() for text in texts] == ["ε level 0", "ε level 1"]
+
+
 def test_the_spectrum():
     tables = [B.truth_table(function, 3) for function in (B.Majority(), B.Parity())]
     ax = plot.spectrum(tables, labels=["$majority", "parity"])
