@@ -14,8 +14,7 @@ from jaxrobust._progress import Progress
 from jaxrobust.boolean._binomial import binomial_pmf
 from jaxrobust.boolean._chain import independent_differs
 from jaxrobust.boolean._dense import DenseNet
-from jaxrobust.boolean._function import BooleanFunction, ClosedForm
-from jaxrobust.boolean._named import Majority
+from jaxrobust.boolean._function import Known
 from jaxrobust.boolean._noise import Levels
 from jaxrobust.boolean._quadrature import ORDERS, Layer, average_layer, operations
 from jaxrobust.boolean._results import Exact
@@ -47,10 +46,12 @@ def exact(
         _require_exact_law(net)
     groups = study.by_depth([*range(len(study.models))], lambda net: net.depth == 0)
     found = np.zeros((len(study.models), len(study.levels[0].values), 3))
-    with enable_x64(True), Progress("exact", len(groups)) as progress:
+    with Progress("exact", len(groups)) as progress:
         for job, group in enumerate(groups):
             nets, report = [study.models[i] for i in group], partial(progress.report, job)
-            found[group] = _solve(nets, study.levels[group[0]], tol, report)
+            head = nets[0].head.known(nets[0].n)
+            with enable_x64(True):
+                found[group] = _solve(nets, head, study.levels[group[0]], tol, report)
             report(1)
     flip, mean, error = np.moveaxis(study.arrange(found), -1, 0)
     if error.max() > tol:
@@ -84,15 +85,19 @@ def _require_exact_law(net: Any) -> None:
         )
 
 
-def _uniform_mean(head: BooleanFunction, n: int) -> float:
+def _uniform_mean(head: Known, n: int) -> float:
     return 0.0 if head.odd else 2 * np.asarray(head.plus_probability(n, np.array([0.5])))[0] - 1
 
 
 def _solve(
-    nets: Sequence[DenseNet], levels: Levels, tol: float, report: Callable[[float], None]
+    nets: Sequence[DenseNet],
+    head: Known,
+    levels: Levels,
+    tol: float,
+    report: Callable[[float], None],
 ) -> np.ndarray:
     """Give the flip probability, the mean and the error, ``[depths, levels, 3]``."""
-    n, rho, head, depths = nets[0].n, nets[0].rho, nets[0].head, [net.depth for net in nets]
+    n, rho, depths = nets[0].n, nets[0].rho, [net.depth for net in nets]
 
     def gather(*values: Any) -> np.ndarray:
         return np.stack(np.broadcast_arrays(*values), axis=-1)
@@ -102,15 +107,13 @@ def _solve(
             return gather(
                 head.flip_probability(n, np.array(levels.values)), _uniform_mean(head, n), 0
             )
-        return gather(head.flip_by_distance(n)[[*levels.values]], _uniform_mean(head, n), 0)
+        return gather(head.flip_by_distance(n)[np.array(levels.values)], _uniform_mean(head, n), 0)
     start = levels.distance_pmf(n)
     if not rho:
         differs = independent_differs(n)
         mean = np.full(n + 1, _uniform_mean(head, n))
         layer = Layer(binomial_pmf(n, differs), head.flip_probability(n, differs), mean)
         return gather(*_follow(start, layer, depths), 0)
-    if not isinstance(head, ClosedForm | Majority):
-        head.table(n)  # Refuses a function whose outputs are not signs.
     previous = np.array(np.inf)
     orders = [order for order in ORDERS if operations(n, head, order) <= _MOST_OPERATIONS]
     for order in orders:

@@ -107,29 +107,61 @@ class BooleanFunction(Node):
 
     def influences(self, n: int | None = None) -> np.ndarray:
         """Give, for each input, the chance that flipping it alone changes the output."""
+        known = self.known(n := self.check_size(n))
         with enable_x64(True):
-            return np.array(self._influences(self.check_size(n)), np.float64)
+            return np.array(known.pivot_probabilities(n), np.float64)
 
     def noise_stability(self, eps: ArrayLike, n: int | None = None) -> np.ndarray:
         """Give ``E[f(ω) f(ω^ε)]``."""
-        eps, n = as_probabilities("eps", eps), self.check_size(n)
+        eps, known = as_probabilities("eps", eps), self.known(n := self.check_size(n))
         with enable_x64(True):
-            return 1 - 2 * self.flip_probability(n, eps.reshape(-1)).reshape(eps.shape)
+            return 1 - 2 * known.flip_probability(n, eps.reshape(-1)).reshape(eps.shape)
 
     def threshold_curve(self, p: ArrayLike, n: int | None = None) -> np.ndarray:
         """Give ``P(f = +1)`` when each input is +1 with probability ``p``."""
-        p, n = as_probabilities("p", p), self.check_size(n)
+        p, known = as_probabilities("p", p), self.known(n := self.check_size(n))
         with enable_x64(True):
-            return np.array(self.plus_probability(n, p.reshape(-1))).reshape(p.shape)
+            return np.array(known.plus_probability(n, p.reshape(-1))).reshape(p.shape)
 
-    # The rest serves the estimators, which turn float64 on around it.
+    def known(self, n: int) -> "Known":
+        """Give the same function with its exact laws. Call it before turning float64 on."""
+        return Tabulated(self.table(n))
 
-    def _influences(self, n: int) -> ArrayLike:
-        return _spectrum.influences(self.table(n).astype(float))
+    @property
+    def by_distance(self) -> bool:
+        """Whether the mean is zero and `Known.flip_by_distance` has a closed form."""
+        return False
+
+    def law_cost(self, n: int) -> float:
+        """Give the number of operations that `Known.output_law` takes for one pair law."""
+        return 32.0 * 2.0 ** min(n, 100)
+
+    def sample_cost(self, n: int) -> int:
+        """Give the number of values that `sample_outputs` holds for one pair law."""
+        return n
+
+    def sample_outputs(self, key: Array, n: int, law: Array) -> Array:
+        """Draw the two outputs ``[2, ...]``, for independent input pairs with the ``law``."""
+        return self.evaluate(sample_pairs(key, law[..., None, :, :], (*law.shape[:-2], n)))
+
+
+class Known(BooleanFunction):
+    """A function with exact laws. These methods take checked arguments, and need float64 on."""
+
+    def known(self, n: int) -> "Known":
+        return self
+
+    def pivot_probabilities(self, n: int) -> ArrayLike:
+        """Give the influences."""
+        raise NotImplementedError
 
     def plus_probability(self, n: int, p: np.ndarray) -> ArrayLike:
-        """Give the threshold curve for checked arguments."""
-        return _spectrum.threshold_curve(self.table(n).astype(float), p)
+        """Give the threshold curve."""
+        raise NotImplementedError
+
+    def output_law(self, n: int, law: Array) -> Array:
+        """Give the output's pair law when the n input pairs are independent with the ``law``."""
+        raise NotImplementedError
 
     def flip_probability(self, n: int, eps: np.ndarray) -> np.ndarray:
         """Give the chance that noise changes the output on a uniform input."""
@@ -145,19 +177,23 @@ class BooleanFunction(Node):
         ways = scipy.special.comb(degree, hits) * scipy.special.comb(n - degree, k - hits)
         return ways.sum(-1) @ weights / scipy.special.comb(n, np.arange(n + 1))
 
-    @property
-    def by_distance(self) -> bool:
-        """Whether the mean is zero and `flip_by_distance` has a closed form."""
-        return False
 
-    def law_cost(self, n: int) -> float:
-        """Give the number of operations that `output_law` takes for one pair law."""
-        return 32.0 * 2.0 ** min(n, 100)
+class Tabulated(Known):
+    """Any function, through its truth table."""
+
+    values: Array
+
+    def table(self, n: int | None = None) -> Array:
+        return self.values
+
+    def pivot_probabilities(self, n: int) -> ArrayLike:
+        return _spectrum.influences(self.values.astype(float))
+
+    def plus_probability(self, n: int, p: np.ndarray) -> ArrayLike:
+        return _spectrum.threshold_curve(self.values.astype(float), p)
 
     def output_law(self, n: int, law: Array) -> Array:
-        """Give the output's pair law when the n input pairs are independent with the ``law``."""
-        table = _fill_table(self, n, self.fingerprint(n))
-        outputs = jnp.stack([table > 0, table < 0]).astype(law.dtype)
+        outputs = jnp.stack([self.values > 0, self.values < 0]).astype(law.dtype)
 
         def one(law: Array) -> Array:
             moved = _spectrum.along_every_input(outputs, lambda k: reduce(jnp.kron, [law] * k))
@@ -165,16 +201,8 @@ class BooleanFunction(Node):
 
         return jnp.vectorize(one, signature="(2,2)->(2,2)")(law)
 
-    def sample_cost(self, n: int) -> int:
-        """Give the number of values that `sample_outputs` holds for one pair law."""
-        return n
 
-    def sample_outputs(self, key: Array, n: int, law: Array) -> Array:
-        """Draw the two outputs ``[2, ...]``, for independent input pairs with the ``law``."""
-        return self.evaluate(sample_pairs(key, law[..., None, :, :], (*law.shape[:-2], n)))
-
-
-class ClosedForm(BooleanFunction):
+class ClosedForm(Known):
     """A function whose `output_law` is cheap at any n. Everything else follows from that."""
 
     def plus_probability(self, n: int, p: np.ndarray) -> ArrayLike:

@@ -18,6 +18,7 @@ from jaxrobust.boolean._binomial import sample_binomial, traced_pmf
 from jaxrobust.boolean._function import (
     BooleanFunction,
     ClosedForm,
+    Known,
     differ_probability,
     pair_law,
     sample_pairs,
@@ -49,7 +50,7 @@ class Dictator(ClosedForm):
     def evaluate(self, bits: Array) -> Array:
         return bits[..., self.index]
 
-    def _influences(self, n: int) -> ArrayLike:
+    def pivot_probabilities(self, n: int) -> ArrayLike:
         return np.arange(n) == self.index
 
     def flip_by_distance(self, n: int) -> np.ndarray:
@@ -71,7 +72,7 @@ class Parity(ClosedForm):
     def evaluate(self, bits: Array) -> Array:
         return sign(-((bits < 0).sum(-1) % 2), bits.dtype)
 
-    def _influences(self, n: int) -> ArrayLike:
+    def pivot_probabilities(self, n: int) -> ArrayLike:
         return np.ones(n)
 
     def flip_by_distance(self, n: int) -> np.ndarray:
@@ -86,7 +87,7 @@ class Parity(ClosedForm):
         return pair_law(1 - first, 1 - second, odd_count(differ_probability(law)))
 
 
-class Majority(BooleanFunction):
+class Majority(Known):
     """The more common input. A tie goes to the first input, which keeps the function odd.
 
     >>> print(Majority().noise_stability(0.1, n=10**6 + 1).round(4))  # (2/π) arcsin 0.8
@@ -99,7 +100,7 @@ class Majority(BooleanFunction):
         total = bits.astype(jnp.int32).sum(-1, dtype=jnp.int32)
         return jnp.where(total == 0, bits[..., 0], sign(total, bits.dtype))
 
-    def _influences(self, n: int) -> ArrayLike:
+    def pivot_probabilities(self, n: int) -> ArrayLike:
         if n % 2:
             return np.full(n, _tie_probability(n - 1))
         pivotal = _tie_probability(n - 2)
@@ -252,7 +253,7 @@ class IteratedMajority(ClosedForm):
             bits = Majority().evaluate(bits.reshape(*bits.shape[:-1], n // self.k, self.k))
         return bits[..., 0]
 
-    def _influences(self, n: int) -> ArrayLike:
+    def pivot_probabilities(self, n: int) -> ArrayLike:
         return np.full(n, _tie_probability(self.k - 1) ** self._levels(n))
 
     def law_cost(self, n: int) -> float:
@@ -300,7 +301,7 @@ class Tribes(ClosedForm):
         tribes, width = self._shape(bits.shape[-1])
         return bits[..., : tribes * width].reshape(*bits.shape[:-1], tribes, width).min(-1).max(-1)
 
-    def _influences(self, n: int) -> ArrayLike:
+    def pivot_probabilities(self, n: int) -> ArrayLike:
         tribes, width = self._shape(n)
         pivotal = 2.0 ** (1 - width) * (1 - 2.0**-width) ** (tribes - 1)
         return np.where(np.arange(n) < tribes * width, pivotal, 0)

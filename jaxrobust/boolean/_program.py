@@ -29,7 +29,8 @@ def _digest(constants: list[Any]) -> bytes:
     digest = hashlib.sha256()
     for value in constants:
         if jnp.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
-            value = jax.random.key_data(value)
+            with jax.ensure_compile_time_eval():
+                value = jax.random.key_data(value)
         digest.update(np.asarray(value).tobytes())
     return digest.digest()
 

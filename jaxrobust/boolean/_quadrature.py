@@ -7,7 +7,7 @@ the rule need only give the means of the Chebyshev polynomials of d, and about 8
 """
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ import scipy.fft
 from jax import Array, lax
 
 from jaxrobust.boolean._binomial import binomial_pmf
-from jaxrobust.boolean._function import BooleanFunction, differ_probability, pair_law
+from jaxrobust.boolean._function import BooleanFunction, Known, differ_probability, pair_law
 from jaxrobust.boolean._layer import neuron_chances
 from jaxrobust.boolean._sampler import power_of_two
 
@@ -55,11 +55,10 @@ def _tanh_sinh(index: Array, order: Array) -> tuple[Array, Array]:
     return logit, jnp.cosh(t) / (1 + jnp.cosh(logit))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=0)
 def _strip_sums(
     n: int,
-    fingerprint: Hashable,
-    head: BooleanFunction,
+    head: Known,
     rho: Array,
     order: Array,
     shares: Array,
@@ -99,18 +98,18 @@ def _strip_sums(
 
 
 def average_layer(
-    n: int, rho: float, head: BooleanFunction, order: int, report: Callable[[float], None]
+    n: int, rho: float, head: Known, order: int, report: Callable[[float], None]
 ) -> Layer:
     """Integrate with the rule of this order. Float64 must be on."""
     distances, strips = np.divmod(np.arange((n + 1) * (each := 2 * order**2 // _STRIP)), each)
     per_call = power_of_two(_OPERATIONS_PER_CALL / (_STRIP * head.law_cost(n)), 1, 16)
-    count, fingerprint = _degree(n) + 1, head.fingerprint(n)
+    count = _degree(n) + 1
     sums = np.zeros((n + 1, count + 2))
     for start in range(0, len(strips), per_call):
         part = np.arange(start, min(start + per_call, len(strips)))
         padded = np.resize(part, per_call)
         places = distances[padded] / n, 1.0 * strips[padded]
-        found = _strip_sums(n, fingerprint, head, np.float64(rho), np.float64(order), *places)
+        found = _strip_sums(n, head, np.float64(rho), np.float64(order), *places)
         np.add.at(sums, distances[part], np.asarray(found)[: len(part)])
         report(start / len(strips))
     means = sums / sums[:, :1]

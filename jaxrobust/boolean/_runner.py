@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from jaxrobust._compat import enable_x64
+from jaxrobust._compat import enable_x64, x64_is_on
 from jaxrobust._progress import Progress
 from jaxrobust.boolean._arguments import as_count
 from jaxrobust.boolean._function import require_signs
@@ -80,6 +80,8 @@ class _Job:
             self.sampler, self.key = jax.device_put((sampler, key), device)
         self.draws, self.inputs, self.report = draws, inputs, report
         self.side_by_side = device.platform != "cpu"
+        if sampler.fingerprint and sampler.x64 and not x64_is_on():
+            self.side_by_side = False  # vmap would trace the user's code again, in float64.
         self.slabs = ceil_div(inputs, sampler.inputs)
         self.origin = draws.start - draws.start % sampler.draws
         blocks = ceil_div(draws.stop - self.origin, sampler.draws) * self.slabs

@@ -158,7 +158,10 @@ def test_a_callable_sees_the_present_value_of_a_large_array():
 def test_a_callable_keeps_its_dtypes_where_the_estimators_use_float64():
     def function(x):
         sums = jax.lax.conv(x[None, None], jax.random.normal(KEY, (1, 1, 3)), (1,), "VALID")
-        return sums.max() > 1
+        count = jax.lax.fori_loop(
+            0, 4, lambda i, count: count + jnp.where(sums[0, 0, i] > 1, 1, 0), 0
+        )
+        return jax.lax.cond(count == 1, lambda: x[0] > 0, lambda: count > 0)
 
     expected = sensitivity(B.truth_table(function, 6), eps=0.1)[0]
     assert_allclose(B.exact(function, 0.1, n=6).covariance, expected, atol=1e-12)
