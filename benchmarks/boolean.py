@@ -1,7 +1,6 @@
 """Boolean networks against plain NumPy, and the Fourier transform against boofun."""
 
 import argparse
-import resource
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ import jax
 import numpy as np
 
 from benchmarks import plain_numpy, table
+from benchmarks.fresh import peak
 from benchmarks.peers import repeat
 from jaxrobust import boolean
 
@@ -98,8 +98,8 @@ def _product_peak() -> float:
 
 def quenched() -> None:
     """Time a curve of 8 noise levels for each network."""
-    peak = _product_peak()
-    title = f"Quenched dense networks, networks a second (peak: {peak / 1e9:.0f} GFLOP/s)"
+    best = _product_peak()
+    title = f"Quenched dense networks, networks a second (peak: {best / 1e9:.0f} GFLOP/s)"
     headings = "Ours", "NumPy", "Ratio", "Share of peak", "First call, s", "Gap"
     table.start(title, "n, depth, ρ, inputs", *headings)
     for n, depth, rho, inputs in [
@@ -112,7 +112,7 @@ def quenched() -> None:
         )
         flops = 2 * (1 + len(CURVE)) * inputs * n * (n * (depth - 1) + 1)
         speeds = ours.per_second, peer.per_second, ours.per_second / peer.per_second
-        share = f"{ours.per_second * flops / peak:.0%}"
+        share = f"{ours.per_second * flops / best:.0%}"
         table.row(
             f"{n:,}, {depth}, {rho:g}, {inputs:,}", *speeds, share, first, _gap(ours, *peer[1:])
         )
@@ -141,7 +141,7 @@ def convolution() -> None:
 
 def fourier() -> None:
     """Time the transform of a random table, from NumPy input to NumPy output."""
-    headings = "Ours", "boofun", "Ratio", "boofun without its set-up", "Ratio", "Largest difference"
+    headings = "Ours", "boofun", "Ratio", "Largest difference"
     table.start("Fourier transform, ms", "n", *headings, "First call, s")
     for n in 10, 16, 20, 22:
         minus = np.random.default_rng(n).integers(2, size=2**n, dtype=np.int8)
@@ -149,19 +149,17 @@ def fourier() -> None:
         (first,) = repeat(ours, 0)[1]
         found, times = repeat(ours, SECONDS)
         if find_spec("boofun") is None:
-            table.row(n, 1e3 * np.median(times), "missing", *[np.nan] * 4, first)
+            table.row(n, 1e3 * np.median(times), "missing", np.nan, np.nan, first)
             continue
-        import boofun
+        expected, peer = repeat(partial(_boofun, minus.astype(bool)), SECONDS)
+        mine, peer = 1e3 * np.median(times), 1e3 * min(peer)
+        table.row(n, mine, peer, peer / mine, abs(found - expected).max(), first)
 
-        whole, alone = [], []
-        while sum(whole) < SECONDS:
-            function, (created,) = repeat(partial(boofun.create, minus.astype(bool)), 0)
-            expected, (transformed,) = repeat(function.fourier, 0)
-            whole.append(created + transformed)
-            alone.append(transformed)
-        mine = 1e3 * np.median(times)
-        cells = [x for peer in (whole, alone) for x in (1e3 * min(peer), 1e3 * min(peer) / mine)]
-        table.row(n, mine, *cells, abs(found - expected).max(), first)
+
+def _boofun(minus: np.ndarray) -> np.ndarray:
+    import boofun
+
+    return boofun.create(minus).fourier()
 
 
 def wide() -> None:
@@ -226,4 +224,4 @@ if __name__ == "__main__":
     _, (elapsed,) = repeat(
         lambda: boolean.annealed(jax.random.key(0), deep, 0.01, int(sys.argv[2])), 0
     )
-    print(elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
+    print(elapsed, peak() / 1e6)

@@ -6,14 +6,19 @@ Usage: ``python -m benchmarks.fresh first-call SOLVER PROBLEM_FILE PENALTY``, or
 
 import importlib
 import json
-import resource
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
 from benchmarks.judge import judge
 from benchmarks.problems import Problem
+
+
+def peak() -> int:
+    """Give this process's peak memory on Linux. ``getrusage`` would count its parent's too."""
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def first_call(solver: str, file: str, penalty: str) -> dict[str, float]:
@@ -35,9 +40,6 @@ def memory() -> dict[str, float]:
     """Measure how far a 500 × 100,000 lasso path, compilation included, raises peak memory."""
     from jaxrobust.linear import fit_path
     from jaxrobust.penalties import Lasso
-
-    def peak() -> int:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
     rng = np.random.default_rng(0)
     X = rng.standard_normal((500, 100_000))

@@ -21,7 +21,7 @@ from jaxrobust.boolean._results import Exact
 from jaxrobust.boolean._study import Study
 
 MAX_INDEPENDENT_WIDTH, MAX_CORRELATED_WIDTH = 4096, 1024
-# One rule of quadrature may take this many operations, about a minute. The third must fit.
+# One rule of quadrature may take this many operations, about two minutes. The third must fit.
 _MOST_OPERATIONS, _LEAST_ORDER = 1e11, ORDERS[2]
 
 

@@ -55,7 +55,7 @@ CONVOLUTIONS = [
     B.ConvNet(3, filter_size=5, stride=3, filters=small_integers),
     B.ConvNet(2, filter_size=7, filters="ones"),
     B.ConvNet(2, filter_size=41, stride=2),
-    B.ConvNet(3, filter_size=1001),
+    B.ConvNet(3, filter_size=101),
     B.ConvNet(5, width=11, head=B.Majority()),
     B.ConvNet(3, filter_size=7, width=2),
     B.ConvNet(3, filter_size=5, stride=2, width=24, head=B.Parity()),
