@@ -151,6 +151,7 @@ def fourier() -> None:
         if find_spec("boofun") is None:
             table.row(n, 1e3 * np.median(times), "missing", np.nan, np.nan, first)
             continue
+        _boofun(minus[:4].astype(bool))  # Its import is not timed.
         expected, peer = repeat(partial(_boofun, minus.astype(bool)), SECONDS)
         mine, peer = 1e3 * np.median(times), 1e3 * min(peer)
         table.row(n, mine, peer, peer / mine, abs(found - expected).max(), first)

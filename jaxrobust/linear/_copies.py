@@ -18,7 +18,8 @@ _HANDICAP = 1e3
 def without_copies(loss: GramLoss | DesignLoss, factors: np.ndarray) -> np.ndarray:
     """Give factors under which only the first of equal columns with equal factors can enter."""
     matrix = np.asarray(loss.gram if isinstance(loss, GramLoss) else loss.X)
-    signature = np.abs(np.sin(np.arange(1, len(matrix) + 1) ** 1.5) @ matrix)
+    # einsum leaves the BLAS threads asleep. Woken, they would spin against XLA's.
+    signature = np.abs(np.einsum("i,ij", np.sin(np.arange(1, len(matrix) + 1) ** 1.5), matrix))
     order = np.lexsort((signature, factors))
     left, right = order[:-1], order[1:]
     alike = signature[right] - signature[left] <= 1e-9 * signature[right]
