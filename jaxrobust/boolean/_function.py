@@ -63,6 +63,9 @@ class BooleanFunction(Node):
     any n, and its truth table otherwise.
     """
 
+    # Whether `evaluate` can give nothing but ±1, so that its outputs need no check on the host.
+    gives_signs = False
+
     @property
     def odd(self) -> bool:
         """Whether ``f(-ω) = -f(ω)`` is known to hold, which makes the mean zero."""
@@ -76,11 +79,17 @@ class BooleanFunction(Node):
     def __call__(self, bits: ArrayLike) -> Array:
         bits = as_bits(bits)
         self.check_size(bits.shape[-1])
-        return checked_signs(self.evaluate(bits)).astype(bits.dtype)
+        return self.checked(self.evaluate(bits)).astype(bits.dtype)
 
     def evaluate(self, bits: Array) -> Array:
         """Give the outputs for checked bits."""
         raise NotImplementedError
+
+    def checked(self, outputs: Array) -> Array:
+        """Give this function's outputs, after refusing concrete ones that are not ±1."""
+        if not self.gives_signs and not is_traced(outputs):
+            require_signs(np.count_nonzero(np.abs(np.asarray(outputs)) == 1), outputs.size)
+        return outputs
 
     def check_size(self, n: Any) -> int:
         """Give the number of inputs, and refuse one that the function cannot take."""
@@ -103,7 +112,7 @@ class BooleanFunction(Node):
                 f"This needs a truth table of 2**{n} rows, and the limit is n = {MAX_TABLE_BITS}. "
                 "Sample instead, with annealed, sampled_influences or sampled_threshold_curve."
             )
-        return checked_signs(_fill_table(self, n, self.fingerprint(n)))
+        return self.checked(_fill_table(self, n, self.fingerprint(n)))
 
     def influences(self, n: int | None = None) -> np.ndarray:
         """Give, for each input, the chance that flipping it alone changes the output."""
@@ -147,6 +156,8 @@ class BooleanFunction(Node):
 
 class Known(BooleanFunction):
     """A function with exact laws. These methods take checked arguments, and need float64 on."""
+
+    gives_signs = True
 
     def known(self, n: int) -> "Known":
         return self
@@ -239,13 +250,6 @@ def require_signs(valid: Any, total: Any) -> None:
             "`score >= 0` for a score: jnp.sign gives 0 on a tie, and 0/1 labels are not signs. "
             "A filter or a score that is not finite does this too."
         )
-
-
-def checked_signs(outputs: Array) -> Array:
-    """Give the outputs, after refusing concrete ones that are not ±1."""
-    if not is_traced(outputs):
-        require_signs(np.count_nonzero(np.abs(np.asarray(outputs)) == 1), outputs.size)
-    return outputs
 
 
 @partial(jax.jit, static_argnums=(1, 2))

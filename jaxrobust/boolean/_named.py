@@ -194,6 +194,8 @@ class WeightedMajority(BooleanFunction):
     # function is the same in float32 and float64, and 0.1 + 0.2 - 0.3 is a tie.
     digits: Any = None
 
+    gives_signs = True
+
     def __post_init__(self) -> None:
         require("weights", self.weights, lambda w: abs(w) < np.inf, "finite numbers")
         xp: Any = jnp if is_traced(self.weights) else np

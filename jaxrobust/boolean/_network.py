@@ -16,7 +16,6 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxrobust._checks import require
 from jaxrobust._pytree import Node
 from jaxrobust.boolean._arguments import as_bits
-from jaxrobust.boolean._function import checked_signs
 
 MAX_DEPTH = 10**9
 MAX_WEIGHTS = 2**29
@@ -86,7 +85,9 @@ class Network(Node):
         if not jnp.issubdtype(weights.dtype, jnp.floating):
             weights = weights.astype(float)
         bits = as_bits(bits, self.n)  # type: ignore[attr-defined]
-        return checked_signs(_evaluate(self, weights, bits, self.fingerprint()))
+        outputs = _evaluate(self, weights, bits, self.fingerprint())
+        head = self.head  # type: ignore[attr-defined]
+        return outputs if head is None else head.checked(outputs)
 
     def _set(self, **fields: Any) -> None:
         vars(self).update(fields)
