@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Literal, TypeVar
 
 import jax
@@ -13,6 +14,7 @@ from jaxrobust._checks import require, require_concrete, require_one
 from jaxrobust.boolean import _statistics
 from jaxrobust.boolean._arguments import as_count, as_key
 from jaxrobust.boolean._chain import Chain, has_chain, reads_distance
+from jaxrobust.boolean._noise import Levels
 from jaxrobust.boolean._quenched import Quenched
 from jaxrobust.boolean._results import Annealed
 from jaxrobust.boolean._runner import run
@@ -72,10 +74,9 @@ def annealed(
     samplers: list[Sampler] = [
         Chain.of([study.models[i] for i in group], study.levels[group[0]]) for group in groups
     ]
-    for index in sorted(set(range(len(study.models))) - set(chained)):
-        masks = study.levels[index].masks()
-        samplers.append(Simulation.of(study.models[index], masks, 1, key, direct=direct))
-        groups.append([index])
+    simulated = sorted(set(range(len(study.models))) - set(chained))
+    samplers += _simulations(study, simulated, 1, key, direct)
+    groups += [[index] for index in simulated]
     counts = np.zeros((len(study.models), len(study.levels[0].values), 3), np.int64)
     order, odd, no_flip = np.concatenate(groups), study.odd(), study.unflipped()
 
@@ -128,11 +129,7 @@ def quenched(
             f"quenched keeps a value for every network at every point, at most "
             f"{MAX_QUENCHED_VALUES:,}. That allows {room:,} draws here, not {most:,}."
         )
-    masks = {levels: levels.masks() for levels in study.levels}
-    samplers = [
-        Simulation.of(one, masks[levels], inputs, key, direct=direct)
-        for one, levels in zip(study.models, study.levels, strict=True)
-    ]
+    samplers = _simulations(study, range(len(study.models)), inputs, key, direct)
     rounds, key_data = [], np.asarray(jax.random.key_data(key))
 
     def extend(more: range) -> Quenched:
@@ -149,6 +146,17 @@ def is_direct(method: Any) -> bool:
     if method not in ("auto", "direct"):
         raise ValueError(f"method must be 'auto' or 'direct', not {method!r}.")
     return method == "direct"
+
+
+def _simulations(
+    study: Study, indices: Sequence[int], inputs: int, key: Array, direct: bool
+) -> list[Simulation]:
+    """Prepare the models at these indices. Those with the same levels share their masks."""
+    masks_of = cache(Levels.masks)
+    return [
+        Simulation.of(study.models[i], masks_of(study.levels[i]), inputs, key, direct=direct)
+        for i in indices
+    ]
 
 
 def _default(value: Any, usual: int) -> Any:
