@@ -1,7 +1,7 @@
 """Checks on values that may be traced, shared by kernels and front doors."""
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -41,6 +41,24 @@ def require_one(name: str, value: Any) -> None:
     """Refuse a list or an array where one number belongs."""
     if np.ndim(value):
         raise ValueError(f"{name} must be one number, but its shape is {np.shape(value)}.")
+
+
+def as_count(name: str, value: Any, least: int, most: int = 2**62) -> int:
+    """Give a whole number within its limits. Floats such as 1e6 count."""
+    require_one(name, value)
+    if is_traced(value):
+        raise TypeError(f"{name} fixes a shape, so it cannot be traced by jit, vmap or grad.")
+    condition = f"a whole number from {least} to {most:,}"
+    if isinstance(value, bool | np.bool_) or (isinstance(value, int) and value > most):
+        raise ValueError(f"{name} must be {condition}, but it is {reprlib.repr(value)}.")
+    require(name, value, lambda v: (v >= least) & (v <= most) & (v == np.floor(v)), condition)
+    return int(value)
+
+
+def require_choice(name: str, value: Any, choices: Iterable[str]) -> None:
+    """Require one of some names."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def require_finite(name: str, values: Any, columns: Sequence[Any] | None = None) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxrobust._checks import require_finite
+
 # Sparse matrices and categories are made dense. This many entries take 2 GiB.
 MAX_DENSE_ENTRIES = 2**28
 
@@ -32,6 +34,11 @@ class Columns:
             for label, levels in zip(self.labels, self.levels, strict=True)
             for name in ([label] if levels is None else [f"{label}={level}" for level in levels])
         )
+
+    @property
+    def owners(self) -> np.ndarray:
+        """Which column of the frame each column of the array comes from."""
+        return np.repeat(np.arange(len(self.labels)), self.widths)
 
     @property
     def indicators(self) -> np.ndarray:
@@ -62,6 +69,35 @@ def as_vector(name: str, values: Any) -> np.ndarray | None:
         return None
     vector = as_numbers(name, values)
     return vector[:, 0] if vector.shape[1:] == (1,) else vector
+
+
+def as_labels(name: str, values: Any) -> np.ndarray:
+    """Give class labels as they are, from a column too. Refuse missing and continuous ones."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(values.mask, None, values.data)  # type: ignore[call-overload]
+    labels = np.asarray(values)
+    if isinstance(values, list | tuple) and labels.dtype.kind == "U":
+        # NumPy would turn numbers and NaN among strings into text.
+        entries = np.array(values, object)
+        labels = labels if all(isinstance(entry, str) for entry in entries.flat) else entries
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    if labels.ndim != 1:
+        raise ValueError(f"{name} must hold one label a row, but its shape is {labels.shape}.")
+    if labels.dtype.kind == "O":
+        for row, entry in enumerate(labels):
+            if entry is None or type(entry).__name__ == "NAType" or entry != entry:
+                raise ValueError(f"{name} has a missing label at row {row}. Drop such rows.")
+        if len(texts := {isinstance(entry, str) for entry in labels}) > 1:
+            raise TypeError(f"{name} mixes text and numbers. Make its labels all of one type.")
+        labels = labels if True in texts else np.array(labels.tolist())
+    if labels.dtype.kind == "f":
+        require_finite(name, labels)
+        if len(rows := np.flatnonzero(labels % 1)):
+            raise ValueError(
+                f"{name} must hold class labels, but it looks continuous: row {rows[0]} is "
+                f"{labels[rows[0]]:g}. Use a regression for it, or whole numbers or text as labels."
+            )
+    return labels
 
 
 def as_numbers(name: str, values: Any) -> np.ndarray:

@@ -5,8 +5,18 @@ use under ``jit`` and ``vmap``.
 """
 
 from jaxrobust.linear._certificate import Status
+from jaxrobust.linear._families import Huber
 from jaxrobust.linear._fit import ConvergenceWarning, fit_path
 from jaxrobust.linear._kernels import Solution, solve, solve_path
 from jaxrobust.linear._path import Path
 
-__all__ = ["ConvergenceWarning", "Path", "Solution", "Status", "fit_path", "solve", "solve_path"]
+__all__ = [
+    "ConvergenceWarning",
+    "Huber",
+    "Path",
+    "Solution",
+    "Status",
+    "fit_path",
+    "solve",
+    "solve_path",
+]

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrobust._precision import matmul
-from jaxrobust.linear._reduce import reduce_together
 from jaxrobust.penalties import Penalty
 
 DEFAULT_TOL = 1e-5
@@ -28,6 +27,8 @@ class Status(enum.IntEnum):
     """A kernel was traced with NaN, ∞ or a value out of range. The coefficients are NaN."""
     INTERPOLATED = 3
     """`Path.at` drew a line between two converged points. There is no certificate."""
+    SEPARATED = 4
+    """No finite optimum lies this way: the coefficients are where the gradient became too small."""
 
 
 class Criterion(NamedTuple):
@@ -54,47 +55,9 @@ class Criterion(NamedTuple):
         return _ROUNDING_UNITS * jnp.finfo(coef.dtype).eps * fit_scale * jnp.sqrt(diagonal)
 
 
-def least_subgradient(coef: Array, gradient: Array, slope: Array) -> Array:
-    """Give the objective's subgradient of least size, from the penalty's slope at ``|coef|``."""
-    at_zero = gradient - jnp.clip(gradient, -slope, slope)
-    return jnp.where(coef == 0, at_zero, gradient + jnp.where(coef < 0, -slope, slope))
-
-
-def coordinate_moves(
-    penalty: Penalty, lams: Array, coef: Array, gradient: Array, diagonal: Array
-) -> Array:
-    """Give the best change of each coefficient, were the others held still."""
-    return penalty.prox(coef - gradient / diagonal, lams, 1 / diagonal) - coef
-
-
-def violations(
-    penalty: Penalty, lams: Array, coef: Array, gradient: Array, diagonal: Array
-) -> Array:
-    """Give each column's distance from stationarity; ``lams`` holds a strength per column."""
-    if penalty.singular:
-        return diagonal * jnp.abs(coordinate_moves(penalty, lams, coef, gradient, diagonal))
-    return jnp.abs(least_subgradient(coef, gradient, penalty.slope(jnp.abs(coef), lams)))
-
-
 class Points(NamedTuple):
     """Solutions with their certificates, one per strength."""
 
     coef: Array
     residual: Array
     converged: Array
-
-
-def certify(
-    penalty: Penalty,
-    criterion: Criterion,
-    factors: Array,
-    diagonal: Array,
-    lam: Array,
-    coef: Array,
-    gradient: Array,
-) -> tuple[Array, Array]:
-    """Give one point's residual, and whether it has converged."""
-    violation = violations(penalty, lam * factors, coef, gradient, diagonal)
-    tolerance = criterion.tolerance(penalty, lam, coef, diagonal)
-    residual, excess = reduce_together(maxima=[violation, violation - tolerance])
-    return residual, excess <= 0

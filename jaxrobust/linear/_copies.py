@@ -7,6 +7,7 @@ charges more for the parts than for the whole, which makes that split a saddle o
 import numpy as np
 
 from jaxrobust.linear._loss import DesignLoss, GramLoss
+from jaxrobust.linear._rows import RowLoss
 
 _ROUNDING = 1e-12
 # A copy's factor is multiplied by this, which keeps it out of the model and the working set. It is
@@ -15,9 +16,10 @@ _ROUNDING = 1e-12
 _HANDICAP = 1e3
 
 
-def without_copies(loss: GramLoss | DesignLoss, factors: np.ndarray) -> np.ndarray:
+def without_copies(loss: GramLoss | DesignLoss | RowLoss, factors: np.ndarray) -> np.ndarray:
     """Give factors under which only the first of equal columns with equal factors can enter."""
     matrix = np.asarray(loss.gram if isinstance(loss, GramLoss) else loss.X)
+    matrix = matrix.T if isinstance(loss, RowLoss) else matrix
     # einsum leaves the BLAS threads asleep. Woken, they would spin against XLA's.
     signature = np.abs(np.einsum("i,ij", np.sin(np.arange(1, len(matrix) + 1) ** 1.5), matrix))
     order = np.lexsort((signature, factors))

@@ -5,6 +5,8 @@ zero stops there. With the diagonal as its preconditioner, an iteration is one p
 Hessian. With a Cholesky factor on the support it is an active-set Newton method, which collinear
 columns cannot slow down. A step is taken only if it lowers the objective.
 
+A group of coefficients stops where its norm would pass through zero, and is sent straight there.
+
 Retries are iterations like any other, not inner loops: that halves the time to compile and run.
 """
 
@@ -13,10 +15,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrobust.linear._certificate import coordinate_moves, least_subgradient
+from jaxrobust.linear._goal import Goal, Point
+from jaxrobust.linear._groups import Bend
 from jaxrobust.linear._loss import Quadratic
 from jaxrobust.linear._reduce import reduce_together
-from jaxrobust.penalties import Penalty
 
 # Along a direction of no or negative curvature, a step is at most this many times the one that
 # is sure to descend. Longer steps leave saddles sooner, and are refused more often.
@@ -31,55 +33,11 @@ _DAMPING = 32
 _ALL, _WORST, _WAIT, _NONE = range(4)
 
 
-class Point(NamedTuple):
-    """Coefficients, and the gradient of the loss there."""
+class Method(NamedTuple):
+    """How to descend; fixed while tracing."""
 
-    coef: Array
-    gradient: Array
-
-
-class Subproblem(NamedTuple):
-    """One strength's objective; ``lams`` and ``tolerance`` hold a value per column."""
-
-    quadratic: Quadratic
-    penalty: Penalty
-    lams: Array
-    tolerance: Array
-
-    def rises(self, start: Point, end: Point) -> Array:
-        """Give terms whose sum is the objective's change, less its rounding error."""
-        before, after = (self.penalty.profile(jnp.abs(at.coef), self.lams) for at in (start, end))
-        loss = (end.coef - start.coef) * (start.gradient + end.gradient) / 2
-        change = after - before * (1 + 16 * jnp.finfo(before.dtype).eps)
-        return loss + jnp.where(self.lams == 0, 0, change)
-
-    def kinked(self) -> Array:
-        """Tell, for each column, whether a step must stop at zero."""
-        zero = jnp.zeros_like(self.lams)
-        kinked = self.penalty.slope(zero, self.lams) > 0
-        if self.penalty.singular:
-            return kinked | jnp.isinf(self.penalty.curvature(zero, self.lams))
-        return kinked
-
-    def derivatives(self, point: Point) -> tuple[Array, Array]:
-        """Give the least subgradient, and the penalty's curvature."""
-        size = jnp.abs(point.coef)
-        subgradient = least_subgradient(*point, self.penalty.slope(size, self.lams))
-        curvature = self.penalty.curvature(size, self.lams)
-        if not self.penalty.singular:
-            return subgradient, curvature
-        held = (size == 0) & self.kinked() | ~jnp.isfinite(curvature)
-        return jnp.where(held, 0, subgradient), jnp.where(held, 0, curvature)
-
-    def excess(self, point: Point) -> Array:
-        """Give how far each column is beyond its tolerance."""
-        subgradient, curvature = self.derivatives(point)
-        if self.penalty.singular:
-            # This is the proximal residual to first order; doubling leaves room for the rest.
-            subgradient = (
-                2 * subgradient / (1 + jnp.maximum(curvature, 0) / self.quadratic.diagonal)
-            )
-        return jnp.abs(subgradient) - self.tolerance
+    newton: bool
+    damping: float = _DAMPING
 
 
 class Outcome(NamedTuple):
@@ -106,20 +64,21 @@ class _Caution(NamedTuple):
     admits: Array
 
 
-def descend(problem: Subproblem, start: Point, lead: Array, limit: Array, newton: bool) -> Outcome:
+def descend(
+    quadratic: Quadratic, goal: Goal, start: Point, lead: Array, limit: Array, method: Method
+) -> Outcome:
     """Try the step ``lead``, then descend to the tolerance or for ``limit`` iterations."""
-    if not problem.penalty.singular:
-        return _descend_smoothly(problem, start, lead, limit, newton)
+    if not goal.penalty.singular:
+        return _descend_smoothly(quadratic, goal, start, lead, limit, method)
 
     # Derivatives say nothing at a singular penalty's zero, so descents on the support alternate
     # with proximal jumps that change it.
     def descend_and_aim(state: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
         (start, used, _), lead = state
-        point, iterations, _ = _descend_smoothly(problem, start, lead, limit - used, newton)
-        quadratic, penalty, lams, tolerance = problem
-        moves = coordinate_moves(penalty, lams, *point, quadratic.diagonal)
-        settled = (quadratic.diagonal * jnp.abs(moves) <= tolerance).all()
-        return Outcome(point, used + iterations, settled), _jump(problem, point, moves)
+        point, iterations, _ = _descend_smoothly(quadratic, goal, start, lead, limit - used, method)
+        moves = goal.moves(point)
+        settled = (goal.bounds * goal.groups.norm(moves) <= goal.tolerance).all()
+        return Outcome(point, used + iterations, settled), _jump(quadratic, goal, point, moves)
 
     def unsettled(state: tuple[Outcome, Array]) -> Array:
         outcome, _ = state
@@ -129,17 +88,23 @@ def descend(problem: Subproblem, start: Point, lead: Array, limit: Array, newton
     return lax.while_loop(unsettled, descend_and_aim, (outcome, lead))[0]
 
 
-def _jump(problem: Subproblem, start: Point, moves: Array) -> Array:
+def _rise(goal: Goal, start: Point, end: Point) -> Array:
+    """Give the objective's change, less its rounding error."""
+    loss = (end.coef - start.coef) * (start.gradient + end.gradient) / 2
+    return (loss + goal.charges(start.coef, end.coef)).sum()
+
+
+def _jump(quadratic: Quadratic, goal: Goal, start: Point, moves: Array) -> Array:
     """Pick the best of all the moves, a share of each, and the largest alone."""
-    gains = problem.quadratic.diagonal * moves**2
-    product = problem.quadratic.product(moves)
+    gains, total = goal.bounds * moves**2, goal.groups.total
+    product = quadratic.product(moves)
     share = jnp.minimum(gains.sum() / (moves * product).sum(), 1)
-    largest = jnp.where(_is_largest(gains), moves, 0)
+    largest = jnp.where(total(_is_largest(total(gains)).astype(jnp.int32)) > 0, moves, 0)
 
     def rise(step: Array, change: Array) -> Array:
-        return problem.rises(start, Point(start.coef + step, start.gradient + change)).sum()
+        return _rise(goal, start, Point(start.coef + step, start.gradient + change))
 
-    best, lowest = largest, rise(largest, problem.quadratic.diagonal * largest)
+    best, lowest = largest, rise(largest, goal.bounds * largest)
     for length in (share, 1):
         height = rise(length * moves, length * product)
         best, lowest = jnp.where(height < lowest, length * moves, best), jnp.fmin(height, lowest)
@@ -151,43 +116,48 @@ def _is_largest(values: Array) -> Array:
 
 
 def _descend_smoothly(
-    problem: Subproblem, start: Point, lead: Array, limit: Array, newton: bool
+    quadratic: Quadratic, goal: Goal, start: Point, lead: Array, limit: Array, method: Method
 ) -> Outcome:
-    kinked = problem.kinked()
+    kinked, groups = goal.kinked(), goal.groups
+    diagonal = groups.share(groups.total(quadratic.diagonal))
 
     def advance(state: _Iterate) -> _Iterate:
         coef, gradient = state.point
-        leading = state.iterations == 0
-        subgradient, curvature = problem.derivatives(state.point)
+        leading, size = state.iterations == 0, groups.norm(coef)
+        subgradient, curvature = goal.derivatives(state.point)
         if state.caution is None:
-            stiffness = problem.quadratic.diagonal + jnp.maximum(curvature, 0)
-            direction = _conjugate(state, subgradient, -subgradient / stiffness)
+            inverse = curvature.convex().map(lambda value: 1 / (diagonal + value))
+            direction = _conjugate(state, subgradient, inverse.times(-subgradient))
             # Bending the direction in advance lets many coefficients reach zero in one step.
             direction = state.scale * direction
-            direction = jnp.where(kinked & (coef * (coef + direction) < 0), -coef, direction)
-            caution = None
+            crosses = kinked & (groups.total(coef * (coef + direction)) < 0)
+            direction, caution = jnp.where(crosses, -coef, direction), None
         else:
-            direction, caution = _newton(problem, state, state.caution, subgradient, curvature)
+            damping = method.damping * jnp.finfo(coef.dtype).eps * diagonal
+            direction, caution = _newton(
+                quadratic, goal, state, state.caution, subgradient, curvature, damping
+            )
         direction = jnp.where(leading, lead, direction)
 
-        product = problem.quadratic.product(direction)
-        nearness = jnp.where(kinked & (coef * direction < 0), -direction / coef, 0)
+        product, inward = quadratic.product(direction), groups.total(-coef * direction)
+        nearness = jnp.where(kinked & (inward > 0), inward / size / size, 0)
         fall, bend, convex_bend, nearest = reduce_together(
             sums=[
                 -direction * subgradient,
-                direction * (product + curvature * direction),
-                direction * (product + jnp.maximum(curvature, 0) * direction),
+                direction * product + curvature.energy(direction),
+                direction * product + curvature.convex().energy(direction),
             ],
             maxima=[nearness],
         )
         stiffness = jnp.maximum(jnp.abs(bend), jnp.abs(convex_bend) / state.reach)
         wanted = jnp.where(fall > 0, fall / stiffness, 0)
         length = jnp.where(leading, 1, jnp.minimum(wanted, 1 / nearest))
-        lands = (nearness * length >= 1 - 4 * jnp.finfo(coef.dtype).eps) & ~leading
-        trial = Point(jnp.where(lands, 0, coef + length * direction), gradient + length * product)
+        end = coef + length * direction
+        lands = (nearness > 0) & (groups.norm(end) <= 16 * jnp.finfo(coef.dtype).eps * size)
+        trial = Point(jnp.where(lands, 0, end), gradient + length * product)
 
-        accepted = problem.rises(state.point, trial).sum() <= 0
-        settled = accepted & (problem.excess(trial).max() <= 0)
+        accepted = _rise(goal, state.point, trial) <= 0
+        settled = accepted & (goal.excess(trial).max() <= 0)
         point = Point(
             *(jnp.where(accepted, *pair) for pair in zip(trial, state.point, strict=True))
         )
@@ -217,7 +187,7 @@ def _descend_smoothly(
         return ~state.settled & (state.iterations < limit)
 
     one, none = jnp.ones((), lead.dtype), jnp.zeros_like(limit)
-    caution = _Caution(none, none) if newton else None
+    caution = _Caution(none, none) if method.newton else None
     first = _Iterate(start, lead, lead, one, _LONGEST_REACH * one, caution, none, jnp.bool_(False))
     final = lax.while_loop(unsettled, advance, first)
     return Outcome(final.point, final.iterations, final.settled)
@@ -236,13 +206,20 @@ def _conjugate(state: _Iterate, subgradient: Array, direction: Array) -> Array:
 
 
 def _newton(
-    problem: Subproblem, state: _Iterate, caution: _Caution, subgradient: Array, curvature: Array
+    quadratic: Quadratic,
+    goal: Goal,
+    state: _Iterate,
+    caution: _Caution,
+    subgradient: Array,
+    curvature: Bend,
+    damping: Array,
 ) -> tuple[Array, _Caution]:
     """Give Newton's direction on the support and its entrants, or zero to ask for a retry."""
+    groups, coef = goal.groups, state.point.coef
 
     def solve() -> tuple[Array, _Caution]:
-        outside = (state.point.coef == 0) & problem.kinked()
-        excess = jnp.abs(subgradient) - problem.tolerance
+        outside = (groups.norm(coef) == 0) & goal.kinked()
+        excess = groups.norm(subgradient) - goal.tolerance
         inner, outer = reduce_together(
             maxima=[jnp.where(outside, 0, excess), jnp.where(outside, excess, 0)]
         )
@@ -250,20 +227,26 @@ def _newton(
         bar = jnp.where(admits == _ALL, 0, jnp.where(admits == _WORST, outer, jnp.inf))
         entering = outside & (excess > 0) & (excess >= bar)
         # Where the Hessian is not positive definite, the penalty's concavity is left out of it.
-        damping = jnp.finfo(excess.dtype).eps * _DAMPING ** (
-            1 + caution.failures.astype(excess.dtype)
-        )
-        shift = jnp.where(caution.failures == 0, curvature, jnp.maximum(curvature, 0))
-        shift = shift + damping * problem.quadratic.diagonal
-        direction = problem.quadratic.solve(~outside | entering, shift, -subgradient)
+        extra = damping * _DAMPING ** caution.failures.astype(excess.dtype)
+        along = jnp.where(caution.failures == 0, curvature.along, curvature.convex().along)
+        shift = curvature._replace(along=along).map(lambda value: value + extra)
+        direction = quadratic.solve(~outside | entering, shift, -subgradient)
         # An entrant may only move against its subgradient.
         checksum, wrong = reduce_together(
-            [direction], [jnp.where(entering, direction * subgradient, 0)]
+            [direction], [jnp.where(entering, groups.total(direction * subgradient), 0)]
         )
         failed, refused = jnp.isnan(checksum), wrong > 0
         direction = jnp.where(
             caution.failures > 0, _conjugate(state, subgradient, direction), direction
         )
+        if groups.ids is not None:
+            # Groups enter along their rays, and leave along them unless that spoils the descent.
+            radial = curvature.radial(direction)
+            direction = jnp.where(entering, radial, direction)
+            crosses = goal.kinked() & (groups.total(coef * (coef + direction)) < 0)
+            straight = jnp.where(crosses, radial, direction)
+            kept, fall = reduce_together([-straight * subgradient, -direction * subgradient])
+            direction = jnp.where(kept > fall / 2, straight, direction)
         retry = failed | refused
         admits = jnp.where(retry, admits, jnp.minimum(admits, _WORST))
         admits = jnp.where(refused, jnp.where(admits == _ALL, _WORST, _NONE), admits)

@@ -1,187 +1,188 @@
-"""Centre, scale and weight a user's data on the host, in float64, and keep the way back."""
+"""A user's data on the solver's scale, and the way back from it."""
 
-import dataclasses
-from collections.abc import Hashable, Sequence
-from typing import Self
+from typing import Any
 
 import numpy as np
 
-from jaxrobust._checks import require_finite
+from jaxrobust.linear._direct import least_squares
+from jaxrobust.linear._families import Gaussian, median, robust_spread
 from jaxrobust.linear._loss import DesignLoss, GramLoss
+from jaxrobust.linear._moments import CONSTANT, Totals, aligned, centre, spreads
+from jaxrobust.linear._problem import Problem
+from jaxrobust.linear._rows import RowLoss
+from jaxrobust.linear._support import fit_columns, room_for
 
-# Rows are centred in blocks of about this many entries, which stay in cache for their product.
-_BLOCK_ENTRIES = 2**17
-# A column is constant if its spread is within rounding error of its mean.
-_CONSTANT = 4 * np.finfo(float).eps
-# The squares of spreads in this range are far from overflow and underflow.
-_SMALLEST, _LARGEST = 1e-100, 1e100
+# A `RowLoss` is padded to multiples of these, so that data of a similar size shares its programs.
+_COLUMN_STEP, _ROW_STEP = 8, 64
 
 
-@dataclasses.dataclass(frozen=True)
 class Design:
-    """Least squares on the solver's scale: ``root · (X - mean) / scale`` against ``y``.
+    """The columns ``(X - mean) / scale``. One that is constant or left out has an infinite scale.
 
-    A column that is constant or left out has an infinite scale, which makes it zero.
+    A row without weight stays, as zeros, so that all resamples of the data have one shape.
     """
 
-    X: np.ndarray
-    y: np.ndarray
-    root: np.ndarray | None
-    mean: np.ndarray
-    scale: np.ndarray
-    y_mean: float
+    loss: GramLoss | DesignLoss | RowLoss
+    used: np.ndarray  # Whether each of the solver's coefficients takes part in the fit.
+    y_centre: float
     variance: float
-    loss: GramLoss | DesignLoss
+    response_scale: float
 
-    @classmethod
-    def build(
-        cls,
-        X: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray | None,
-        scaled: np.ndarray,
-        excluded: np.ndarray,
-        fit_intercept: bool,
-        names: Sequence[Hashable] | None,
-    ) -> Self:
-        """Standardise the columns marked ``scaled``. Rows without weight are dropped."""
-        given, root = X, None
+    def __init__(self, problem: Problem, weights: np.ndarray | None) -> None:
         if weights is not None:
-            if not weights.all():
-                require_finite("X", X, names)
-                X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
             weights = weights / weights.max()
-            root = np.sqrt(weights / weights.mean())
-        n, p = X.shape
+            weights /= weights.mean()
+        self.problem, self.weights = problem, weights
 
-        with np.errstate(all="ignore"):
-            centred, (y_mean,), (variance,) = _centre(y[:, None], root)
-            y_centred = centred[:, 0] * (np.sqrt(variance) > _CONSTANT * abs(y_mean))
-            if p <= n:
-                gram, moments, mean = _covariances(X, y_centred, root)
-                variances = gram.diagonal()
-            else:
-                matrix, mean, variances = _centre(X, root)
-            spread = np.sqrt(np.maximum(variances, 0))
-        if not np.isfinite(spread).all():
-            require_finite("X", given, names)
-        _require_range("X", X, spread, names)
-        _require_range("y", y[:, None], np.sqrt([variance]), None)
+    def _scale(self, mean: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Set the means and scales. Give the means that are left, and the mean squares."""
+        problem = self.problem
+        spread = spreads("X", problem.X, variances, self.weights, problem.names)
+        constant = spread <= CONSTANT * np.abs(mean)
+        unused = np.isinf(problem.factors) | constant & (problem.fit_intercept | (mean == 0))
+        self.scale = np.where(unused, np.inf, np.where(problem.scaled & ~constant, spread, 1))
+        self.mean = mean * problem.fit_intercept
+        left = (mean - self.mean) / self.scale
+        return left, np.where(unused, 1, (spread / self.scale) ** 2 + left**2)
 
-        constant = spread <= _CONSTANT * np.abs(mean)
-        unused = excluded | (constant if fit_intercept else constant & (mean == 0))
-        scale = np.where(unused, np.inf, np.where(scaled & ~constant, spread, 1))
-        # Without an intercept, the means go back in.
-        x_kept, y_kept = (0 * mean, 0.0) if fit_intercept else (mean / scale, y_mean)
-        unit = np.ones(n) if root is None else root
-        y = y_centred + y_kept * unit
-        diagonal = np.where(unused, 1, (spread / scale) ** 2 + x_kept**2)
-        loss: GramLoss | DesignLoss
-        if p <= n:
-            gram *= 1 / scale
-            gram *= 1 / scale[:, None]
-            if not fit_intercept:
-                gram += np.outer(x_kept, x_kept)
-            loss = GramLoss(gram, moments / scale + x_kept * y_kept, diagonal)  # type: ignore[arg-type]
-        else:
-            matrix *= 1 / scale
-            if not fit_intercept:
-                matrix += np.outer(unit, x_kept)
-            loss = DesignLoss(matrix, y, diagonal)  # type: ignore[arg-type]
-        return cls(X, y, root, mean * fit_intercept, scale, y_mean - y_kept, variance, loss)
-
-    @property
-    def used(self) -> np.ndarray:
-        """Whether each column takes part in the fit."""
-        return np.isfinite(self.scale)
+    def lay_out(self, values: np.ndarray, extra: Any) -> np.ndarray:
+        """Give the solver's coefficients their column's value, or ``extra`` if they have none."""
+        raise NotImplementedError
 
     def matrix(self, columns: np.ndarray) -> np.ndarray:
-        """Give these columns on the solver's scale."""
-        matrix = self.X[:, columns]
+        """Give the columns of X in this mask on the solver's scale, times the weights' roots."""
+        matrix = self.problem.X[:, columns]
         if self.mean.any():
-            matrix = _centre(matrix, self.root)[0]
-        elif self.root is not None:
-            matrix *= self.root[:, None]
+            matrix = centre(matrix, self.weights)[0]
+        if self.weights is not None:
+            matrix *= np.sqrt(self.weights)[:, None]
         return matrix / self.scale[columns]
 
-    def is_tall(self) -> bool:
-        """Tell whether the distinct rows outnumber the columns in use."""
-        columns, seen = np.flatnonzero(self.used), set[bytes]()
-        if len(self.X) <= len(columns):
-            return False
-        for start in range(0, len(self.X), len(columns) + 1):
-            block = self.X[start : start + len(columns) + 1].take(columns, axis=1)
-            seen.update(map(np.ndarray.tobytes, block + 0.0))  # Adding zero turns -0 into 0.
-            if len(seen) > len(columns):
-                return True
-        return False
+    def unpenalized(self, mask: np.ndarray) -> np.ndarray:
+        """Fit the coefficients in this mask alone."""
+        raise NotImplementedError
 
     def restore(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the coefficients and the intercepts on the data's own scale."""
         coef = coef / self.scale
-        return coef, self.y_mean - np.einsum("...j,j", coef, self.mean)
+        return coef, self.y_centre - np.einsum("...j,j", coef, self.mean)
 
 
-def _pivot(X: np.ndarray) -> np.ndarray:
-    """Give a typical value of each column. Taking it off makes a constant column exactly zero."""
-    first, middle, last = X[0], X[len(X) // 2], X[-1]
-    return np.maximum(np.minimum(first, middle), np.minimum(np.maximum(first, middle), last))
+class SquaresDesign(Design):
+    """Least squares, whose intercept follows from the means. ``totals`` is used up."""
 
+    def __init__(self, problem: Problem, weights: np.ndarray | None, totals: Totals | None) -> None:
+        super().__init__(problem, weights)
+        X, y, weights = problem.X, problem.target[0][:, None], self.weights
+        root = np.ones(len(X)) if weights is None else np.sqrt(weights)
+        centred, (y_mean,), variances = centre(y, weights)
+        (y_spread,) = spreads("y", y, variances, weights)
+        centred = centred[:, 0] * (y_spread > CONSTANT * abs(y_mean))
+        self.y_centre, self.variance = y_mean * problem.fit_intercept, variances[0]
+        self.y = root * (centred + (y_mean - self.y_centre))
+        self.response_scale = np.sqrt((self.y**2).mean())
 
-def _centre(X: np.ndarray, root: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give the centred, weighted columns, and their means and variances."""
-    pivot = _pivot(X)
-    matrix = np.subtract(X, pivot, out=_aligned(X.shape))
-    shift = matrix.mean(0) if root is None else root**2 @ matrix / len(X)
-    matrix -= shift
-    if root is not None:
-        matrix *= root[:, None]
-    return matrix, pivot + shift, np.einsum("ij,ij->j", matrix, matrix) / len(X)
-
-
-def _covariances(
-    X: np.ndarray, y: np.ndarray, root: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give the covariances of X with itself and with a centred, weighted y; and the means of X."""
-    n, p = X.shape
-    unit = np.ones(n) if root is None else root
-    pivot = _pivot(X)
-    # Few rows with most of the weight can put the mean many deviations away from the pivot.
-    if root is not None:
-        pivot = X[root.argmax()]
-    rows = max(_BLOCK_ENTRIES // p, 2 * p)
-    gram, sums, sides = _aligned((p, p)), np.zeros((2, p)), np.stack([unit, y])
-    for start in range(0, n, rows):
-        block = X[start : start + rows] - pivot
-        if root is not None:
-            block *= root[start : start + rows, None]
-        if start:
-            gram += block.T @ block
+        if problem.has_gram:
+            gram, moments, mean = (totals or Totals.of(X, centred, weights)).covariances()
+            left, diagonal = self._scale(mean, gram.diagonal())
+            gram *= 1 / self.scale
+            gram *= 1 / self.scale[:, None]
+            if not problem.fit_intercept:
+                gram += np.outer(left, left)
+            self.loss = GramLoss(gram, moments / self.scale + left * y_mean, diagonal)  # type: ignore[arg-type]
         else:
-            np.matmul(block.T, block, out=gram)
-        sums += sides[:, start : start + rows] @ block
-    shift, moments = sums / n
-    gram *= 1 / n
-    gram -= shift[:, None] * shift
-    return gram, moments - shift * (unit @ y / n), pivot + shift
+            matrix, mean, variances = centre(X, weights)
+            left, diagonal = self._scale(mean, variances)
+            matrix *= 1 / self.scale
+            if not problem.fit_intercept:
+                matrix += left
+            if weights is not None:
+                matrix *= root[:, None]
+            self.loss = DesignLoss(matrix, self.y, diagonal)  # type: ignore[arg-type]
+        self.used = np.isfinite(self.scale)
+
+    def lay_out(self, values: np.ndarray, extra: Any) -> np.ndarray:
+        return values
+
+    def unpenalized(self, mask: np.ndarray) -> np.ndarray:
+        coef = np.zeros(len(mask))
+        if mask.any():
+            coef[mask] = least_squares(self.matrix(mask), self.y)[0]
+        return coef
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """Give an empty array on a 64-byte boundary, which JAX on a CPU uses without a copy."""
-    size = shape[0] * shape[1]
-    buffer = np.empty(size + 8)
-    start = -buffer.ctypes.data % 64 // 8
-    return buffer[start : start + size].reshape(shape)
+class RowDesign(Design):
+    """Any other family. After X's columns come the intercept's, and then zeros."""
 
+    loss: RowLoss
 
-def _require_range(
-    name: str, X: np.ndarray, spread: np.ndarray, names: Sequence[Hashable] | None
-) -> None:
-    suspects = np.flatnonzero(~((spread > _SMALLEST) & (spread < _LARGEST)))
-    if len(suspects) and (varies := (X[:, suspects] != X[0, suspects]).any(0)).any():
-        column = int(suspects[varies][0])
-        label = f"Column {column if names is None else repr(names[column])} of X"
-        raise ValueError(
-            f"{label if name == 'X' else name} varies on a scale outside {_SMALLEST:g} to "
-            f"{_LARGEST:g}, whose squares float64 cannot be trusted with. Change its units."
+    def __init__(self, problem: Problem, weights: np.ndarray | None) -> None:
+        super().__init__(problem, weights)
+        (n, p), family, y = problem.X.shape, problem.family, problem.target
+        step = max(_ROW_STEP, 2 ** (n.bit_length() - 5))
+        rows, self.width = n + -n % step, p + 1 + -(p + 1) % _COLUMN_STEP
+        X = aligned((self.width, rows))
+        X[p:], X[:p, n:] = 0, 0
+        matrix, mean, variances = centre(problem.X, self.weights, out=X[:p, :n].T)
+        left, squares = self._scale(mean, variances)
+        matrix *= 1 / self.scale
+        if not problem.fit_intercept:
+            matrix += left
+        kept = np.isfinite(self.scale)
+        # An intercept's column as large as the others leaves the mean eigenvalue alone.
+        self.unit = np.sqrt(squares[kept].mean()) if kept.any() else 1.0
+        X[p, :n] = self.unit * problem.fit_intercept
+        shares = np.full(n, 1 / n) if self.weights is None else self.weights / n
+        matrix[shares == 0] = 0
+
+        stiffness = family.stiffness(y, shares)
+        self.y_centre, self.variance = 0.0, 1.0
+        self.response_scale = (np.sqrt((y**2 * shares).sum()) or 1) / np.sqrt(stiffness)
+        if family.located:
+            spreads("y", y.T, centre(y.T, self.weights)[2], self.weights)
+            self.y_centre = median(y[0], shares) * problem.fit_intercept
+            self.response_scale = robust_spread(y[0], shares)
+            self.variance = self.response_scale**2
+        offset = np.zeros_like(y) if problem.offset is None or family.located else problem.offset
+        padded = (
+            np.pad(part * (shares > 0), ((0, 0), (0, rows - n)))
+            for part in (y - self.y_centre, offset, shares[None])
         )
+        y, offset, shares = padded
+        self.intercepts = np.tile(np.arange(self.width) == p, len(y)) & problem.fit_intercept
+        self.used = self.lay_out(kept, False) | self.intercepts
+        diagonal = stiffness * self.lay_out(squares, self.unit**2)
+        self.loss = RowLoss(X, y, offset, shares[0], family, diagonal)  # type: ignore[arg-type]
+
+    def lay_out(self, values: np.ndarray, extra: Any) -> np.ndarray:
+        extras = np.broadcast_to(extra, self.width)[len(values) :]
+        return np.tile(np.append(values, extras), len(self.problem.y))
+
+    def unpenalized(self, mask: np.ndarray) -> np.ndarray:
+        problem, start = self.problem, np.zeros(len(mask))
+        if problem.fit_intercept:
+            start[self.intercepts] = self.loss.intercept_guess() / self.unit
+        exact = problem.offset is None and not problem.family.located
+        if not mask.any() or (exact and np.array_equal(mask, self.intercepts)):
+            return start
+        return np.asarray(
+            fit_columns(self.loss, mask, start, self.response_scale, room_for(mask))[0]
+        )
+
+    def restore(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        p, runs = len(self.scale), coef.reshape(*coef.shape[:-1], -1, self.width)
+        coef, intercept = super().restore(runs[..., :p])
+        intercept += self.unit * runs[..., p]
+        if len(self.problem.y) == 1:
+            return coef[..., 0, :], intercept[..., 0]
+        return coef, intercept - intercept.mean(-1, keepdims=True)
+
+
+def standardize(
+    problem: Problem, weights: np.ndarray | None, totals: Totals | None = None
+) -> Design:
+    """Put the problem, with these weights for its rows, on the solver's scale."""
+    with np.errstate(all="ignore"):
+        if isinstance(problem.family, Gaussian):
+            return SquaresDesign(problem, weights, totals)
+        return RowDesign(problem, weights)

@@ -44,9 +44,9 @@ def least_squares(X: ArrayLike, y: ArrayLike, needed: ArrayLike = True) -> tuple
 
 
 @jax.jit
-def with_unpenalized(loss: Loss, task: Task, points: Points, coef: Array) -> Points:
-    """Put the least-squares fit ``coef``, with its certificate, wherever the strength is zero."""
-    zero = task.ladder.lams == 0
+def with_unpenalized(loss: Loss, task: Task, points: Points, coef: ArrayLike) -> Points:
+    """Put the unpenalised fit ``coef``, with its certificate, wherever the strength is zero."""
+    zero, coef = task.ladder.lams == 0, jnp.asarray(coef)
     fit, _ = check(loss, task._replace(penalty=Ridge()), jnp.zeros(1, coef.dtype), coef[None])
     return Points(
         jnp.where(zero[:, None], fit.coef, points.coef),

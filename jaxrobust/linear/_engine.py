@@ -19,9 +19,11 @@ from jax.typing import ArrayLike
 
 from jaxrobust._checks import is_traced
 from jaxrobust.linear._certificate import Points
-from jaxrobust.linear._descent import Point, Subproblem, descend
-from jaxrobust.linear._loss import DesignLoss, Loss, largest_gram, take
+from jaxrobust.linear._descent import Method
+from jaxrobust.linear._goal import Point
+from jaxrobust.linear._loss import GramLoss, Loss, largest_gram, take
 from jaxrobust.linear._reduce import reduce_together
+from jaxrobust.linear._refine import Memory, minimize, remember
 from jaxrobust.linear._task import Model, Task, check, set_up
 from jaxrobust.penalties import Penalty
 
@@ -41,6 +43,8 @@ _NEWTON_COLUMNS = 64
 # and _SAVINGS strengths' worth can be saved up. Running out hands the path to Newton's method.
 _EARNINGS = 20
 _SAVINGS = 8
+# A loss other than least squares takes about this many quadratic models a strength.
+_MODELS = 3
 _MAX_NEWTON_STEPS = 1000
 # After each so many failed passes at one strength the working set grows. After twice as many
 # Newton's method takes over, and after four times as many the strength is given up.
@@ -108,7 +112,9 @@ def follow(
 ) -> tuple[Task, Points]:
     """Solve each positive strength of the decreasing ``lams``, or of the default grid."""
     stages = _stages(loss)
-    if len(stages) == 1 or is_traced(loss, model, penalty, lams):
+    if (len(stages) == 1 and _entries(loss) < _ENTRIES_PER_CALL) or is_traced(
+        loss, model, penalty, lams
+    ):
         return _follow_at_once(loss, model, penalty, lams)
 
     loss = jax.device_put(loss)
@@ -135,12 +141,12 @@ def _follow_at_once(
 
 
 def _entries(loss: Loss) -> int:
-    return max(leaf.size for leaf in jax.tree.leaves(loss))
+    return max(np.size(leaf) for leaf in jax.tree.leaves(loss))
 
 
 def _has_few_rows(loss: Loss) -> bool:
     """Tell whether a sparse fit, with no more coefficients than rows, is always cheap to factor."""
-    return isinstance(loss, DesignLoss) and len(loss.y) <= _NEWTON_COLUMNS
+    return not isinstance(loss, GramLoss) and loss.rank <= _NEWTON_COLUMNS
 
 
 def _stages(loss: Loss) -> list[_Stage]:
@@ -151,10 +157,9 @@ def _stages(loss: Loss) -> list[_Stage]:
     smallest = 2 * _NEWTON_COLUMNS if _has_few_rows(loss) else _SMALLEST_WORKING_SET
     sizes = [smallest << doublings for doublings in range(p.bit_length())]
     sizes = [size for size in sizes if 1.5 * size <= p]
-    if isinstance(loss, DesignLoss):
-        # Past the last Gram matrix, sizes grow faster: only dense penalties get this far.
-        small = [size for size in sizes if size <= largest_gram(len(loss.y))]
-        sizes = small + sizes[len(small) :: 3]
+    # Past the last Gram matrix, sizes grow faster: only dense penalties get this far.
+    small = [size for size in sizes if size <= largest_gram(loss.rank)]
+    sizes = small + sizes[len(small) :: 3]
     return [_Stage(size, newton, size == p) for size in [*sizes, p] for newton in (False, True)]
 
 
@@ -165,14 +170,14 @@ def _begin(
     """Start a path at its null fit."""
     task, (null, top, sparse) = set_up(loss, model, penalty, lams)
     count, p, dtype = len(task.ladder.lams), len(null.coef), null.coef.dtype
-    support = jnp.where(sparse, ((task.factors == 0) & model.used).sum(dtype=jnp.int32), p)
+    support = jnp.where(sparse, ((task.factors == 0) & task.used).sum(dtype=jnp.int32), p)
     return task, _Progress(
         Points(jnp.zeros((count, p), dtype), jnp.zeros(count, dtype), jnp.zeros(count, bool)),
         _Cursor(task.ladder.length, support, stalled=sparse & _has_few_rows(loss)).pack(),
         _Trail(null, top, velocity=jnp.zeros(p, dtype)),
         draft=null.coef,
         drafted=jnp.bool_(False),
-        priority=_priority(loss, task, top, null.coef, null, null),
+        priority=_priority(task, top, null.coef, null, null),
         credit=jnp.int32(_SAVINGS * _EARNINGS),
         attempts=jnp.int32(0),
     )
@@ -230,7 +235,7 @@ def _take_pass(loss: Loss, task: Task, progress: _Progress, stage: _Stage) -> _P
         trail,
         draft=draft.coef,
         drafted=kept < sweep.solved,
-        priority=_priority(loss, task, lams[last], trail.point.coef, draft, lane(last)),
+        priority=_priority(task, lams[last], trail.point.coef, draft, lane(last)),
         credit=sweep.credit,
         attempts=attempts,
     )
@@ -242,18 +247,18 @@ def _extend(before: Array, lam_before: Array, point: Point, lam: Array) -> _Trai
     return _Trail(point, lam, velocity)
 
 
-def _priority(
-    loss: Loss, task: Task, lam: Array, solved: Array, draft: Point, ahead: Point
-) -> Array:
+def _priority(task: Task, lam: Array, solved: Array, draft: Point, ahead: Point) -> Array:
     """Rank the columns for the next working set.
 
     First come the supports of the last solution and of the next one's draft, which a descent
     starts from. Then come the columns by the strength at which they would enter.
     """
-    gradient = jnp.maximum(jnp.abs(draft.gradient), jnp.abs(ahead.gradient))
-    entry = task.penalty.lam_max(gradient, loss.diagonal) / (lam * task.factors)
+    norm = task.groups.norm
+    gradient = jnp.maximum(norm(draft.gradient), norm(ahead.gradient))
+    entry = task.penalty.lam_max(gradient, task.bounds) / (lam * task.factors)
     entry = jnp.where(gradient > 0, 1 - 1 / (1 + entry), 0)
-    rank = jnp.where(ahead.coef != 0, jnp.maximum(entry, 0.5), entry)
+    rank = jnp.where(norm(ahead.coef) != 0, jnp.maximum(entry, 0.5), entry)
+    rank = jnp.where((task.factors == 0) & task.used, 1, rank)
     rank = jnp.where((solved != 0) | (draft.coef != 0), 2, rank)
     return rank.astype(jnp.float32)  # top_k is far faster in float32.
 
@@ -261,6 +266,7 @@ def _priority(
 class _Sweep(NamedTuple):
     coef: Array
     trail: _Trail
+    memory: Memory | None
     solved: Array
     credit: Array
     iterations: Array
@@ -273,11 +279,11 @@ def _sweep(
     loss: Loss, task: Task, progress: _Progress, stage: _Stage, columns: Array | None, lams: Array
 ) -> _Sweep:
     """Solve the strengths in turn on the working set, each from a guess based on the last."""
-    quadratic = loss.quadratic(columns, rough=not stage.newton)
-    factors, draft = take(task.factors, columns), take(progress.draft, columns)
+    local, task = loss.on(columns, rough=not stage.newton), task.on(columns)
+    draft = take(progress.draft, columns)
     point, lam, velocity = progress.trail
     trail = _Trail(Point(*(take(part, columns) for part in point)), lam, take(velocity, columns))
-    cursor = _Cursor(*progress.cursor)
+    memory, cursor = remember(local, trail.point.coef), _Cursor(*progress.cursor)
     lanes = jnp.minimum(cursor.remaining, len(lams))
     # Factoring runs many times faster per multiplication than a product with a vector does.
     work = stage.size**2 * (1 + stage.newton * stage.size // 32)
@@ -285,20 +291,23 @@ def _sweep(
 
     def solve_next(sweep: _Sweep) -> _Sweep:
         lam, last = lams[sweep.solved], sweep.trail.point
-        tolerance = task.criterion.tolerance(task.penalty, lam, last.coef, quadratic.diagonal)
-        problem = Subproblem(quadratic, task.penalty, lam * factors, _MARGIN * tolerance)
+        goal = task.goal(lam, last.coef)
+        goal = goal._replace(tolerance=_MARGIN * goal.tolerance)
         guess = last.coef + (lam - sweep.trail.lam) * sweep.trail.velocity
-        guess = jnp.where(guess * last.coef > 0, guess, 0)
+        guess = jnp.where(task.groups.total(guess * last.coef) > 0, guess, 0)
         guess = jnp.where((sweep.solved == 0) & progress.drafted, draft, guess)
-        earnings = _EARNINGS + sweep.support // 2
+        earnings = (_EARNINGS + sweep.support // 2) * (1 if sweep.memory is None else _MODELS)
         credit = jnp.minimum(sweep.credit + earnings, _SAVINGS * earnings)
         limit = _MAX_NEWTON_STEPS + 4 * earnings if stage.newton else credit
-        point, iterations, settled = descend(problem, last, guess - last.coef, limit, stage.newton)
+        (point, iterations, settled), memory = minimize(
+            local, sweep.memory, goal, last, guess - last.coef, limit, Method(stage.newton)
+        )
         used = (point.coef != 0).astype(lam.dtype)
         support, depth = reduce_together([used], [used * lax.iota(lam.dtype, stage.size)])
         return _Sweep(
             sweep.coef.at[sweep.solved].set(point.coef),
             _extend(last.coef, sweep.trail.lam, point, lam),
+            memory,
             sweep.solved + 1,
             credit - iterations,
             sweep.iterations + iterations,
@@ -313,5 +322,5 @@ def _sweep(
         )
 
     coef, none, no = jnp.zeros((len(lams), stage.size), lams.dtype), jnp.int32(0), jnp.bool_(False)
-    start = _Sweep(coef, trail, none, progress.credit, none, cursor.support, no, no)
+    start = _Sweep(coef, trail, memory, none, progress.credit, none, cursor.support, no, no)
     return lax.while_loop(goes_on, solve_next, start)

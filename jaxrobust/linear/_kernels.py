@@ -1,4 +1,4 @@
-"""`solve` and `solve_path`: pure functions of arrays, for ``jit`` and ``vmap``."""
+"""`solve` and `solve_path`: pure functions of arrays, for ``jit``, ``vmap`` and ``grad``."""
 
 import dataclasses
 from functools import partial
@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxrobust._checks import is_traced, require_finite
+from jaxrobust._checks import is_traced, require, require_finite
 from jaxrobust._precision import matmul
-from jaxrobust.linear._certificate import DEFAULT_TOL, Points, Status
-from jaxrobust.linear._direct import least_squares, ridge, with_unpenalized
+from jaxrobust.linear._certificate import DEFAULT_TOL, Status
+from jaxrobust.linear._direct import ridge, with_unpenalized
 from jaxrobust.linear._engine import follow
-from jaxrobust.linear._loss import DesignLoss, GramLoss
-from jaxrobust.linear._options import check_options, check_shapes
-from jaxrobust.linear._strengths import TALL_DEPTH, WIDE_DEPTH
-from jaxrobust.linear._task import Model
+from jaxrobust.linear._families import Family, Gaussian, Huber, Multinomial, as_family
+from jaxrobust.linear._implicit import differentiable_path
+from jaxrobust.linear._options import as_offset, check_options, check_shapes, require_even_factors
+from jaxrobust.linear._support import room_for, statuses
+from jaxrobust.linear._traced import Data, as_squares, prepare, unpenalized
 from jaxrobust.penalties import Penalty, Ridge
 from jaxrobust.penalties._base import cast, in_range, require_single
 
@@ -29,7 +30,7 @@ class Solution:
     """What the kernels return. From `solve_path`, each field has a leading axis of strengths.
 
     Attributes:
-        coef: The coefficients.
+        coef: The coefficients, ``[p]``; for the multinomial, ``[K, p]``.
         intercept: The intercept; zero unless one was fitted.
         status: A `Status` code.
         residual: The largest distance of any column from stationarity.
@@ -46,18 +47,8 @@ class Solution:
         return self.status == int(Status.CONVERGED)
 
 
-def solve(
-    X: Any,
-    y: Any,
-    penalty: Penalty,
-    lam: ArrayLike,
-    *,
-    sample_weight: ArrayLike | None = None,
-    penalty_factor: ArrayLike | None = None,
-    fit_intercept: bool = False,
-    tol: ArrayLike = DEFAULT_TOL,
-) -> Solution:
-    """Solve penalised least squares at one strength, by following the path down to it.
+def solve(X: Any, y: Any, penalty: Penalty, lam: ArrayLike, **options: Any) -> Solution:
+    """Solve at one strength, by following the path down to it.
 
     The arguments are those of `solve_path`, with a single number ``lam``.
 
@@ -67,19 +58,12 @@ def solve(
     >>> print(jax.vmap(lambda lam: solve(X, y, Lasso(), lam).coef)(jnp.array([1.0, 0.25])).round(3))
     [[1.  0. ]
      [2.5 0.5]]
+    >>> print(jax.jacobian(lambda lam: solve(X, y, Lasso(), lam).coef)(1.0).round(3) + 0)
+    [-2.  0.]
     """
     if np.ndim(lam):
         raise ValueError("lam must be one number. For several, use solve_path or jax.vmap.")
-    path = solve_path(
-        X,
-        y,
-        penalty,
-        [lam],
-        sample_weight=sample_weight,
-        penalty_factor=penalty_factor,
-        fit_intercept=fit_intercept,
-        tol=tol,
-    )
+    path = solve_path(X, y, penalty, [lam], **options)
     return jax.tree.map(lambda field: field[0], path)
 
 
@@ -89,24 +73,35 @@ def solve_path(
     penalty: Penalty,
     lams: Any,
     *,
-    sample_weight: ArrayLike | None = None,
-    penalty_factor: ArrayLike | None = None,
+    family: str | Huber = "gaussian",
+    sample_weight: Any = None,
+    penalty_factor: Any = None,
+    offset: Any = None,
+    groups: Any = None,
     fit_intercept: bool = False,
     tol: ArrayLike = DEFAULT_TOL,
 ) -> Solution:
-    """Minimise ``Σᵢ wᵢ(yᵢ - β₀ - xᵢβ)²/2n + Σⱼ penalty(βⱼ; λfⱼ)`` at each strength.
+    """Minimise ``Σᵢ wᵢ loss(yᵢ, offsetᵢ + β₀ + xᵢβ)/n + Σⱼ penalty(βⱼ; λfⱼ)`` at each strength.
 
     The data is used as given, in its own dtype. For a non-convex penalty, the answer is the
     stationary point that the path from λ_max leads to. Bad values raise an error when they are
     concrete, and give `Status.INVALID` when they are traced.
 
+    The coefficients and intercepts can be differentiated in every floating-point argument. The
+    derivative is the one with the support held fixed, and needs a solution that is locally unique.
+
     Args:
         X: The design, ``[n, p]``.
-        y: The response, ``[n]``.
+        y: The response, ``[n]``: 0 or 1 for the binomial. The multinomial takes one-hot rows
+            ``[n, K]``, or class numbers if they are concrete.
         penalty: One penalty. For a grid of shape parameters, ``vmap`` over it.
         lams: The strengths, ``[L]``, in any order.
+        family: The loss, as for `fit_path`. A name is static under ``jit``.
         sample_weight: The row weights w, which are scaled to mean 1.
         penalty_factor: The factors f. At 0 a column is unpenalised, and at ∞ it is left out.
+        offset: A known part of each row's linear predictor.
+        groups: A whole number for each column, which names its group. The default factor is then
+            the square root of the group's size.
         fit_intercept: Whether to fit β₀. Static under ``jit``.
         tol: The residual allowed, as a share of the null fit's largest gradient.
 
@@ -118,15 +113,19 @@ def solve_path(
      [3.   0.  ]] [ True  True]
     """
     require_single(penalty)
-    X, y, lams, weights, factors = map(_as_array, (X, y, lams, sample_weight, penalty_factor))
-    y = y[:, 0] if y.shape[1:] == (1,) else y
-    check_shapes(X, factors, y=y, sample_weight=weights)
+    loss, given = as_family(family), (X, y, lams, sample_weight, penalty_factor, offset, groups)
+    X, y, lams, weights, factors, offset, groups = map(_as_array, given)
+    y = _response(X, y, loss)
+    check_shapes(X, factors, sample_weight=weights)
     check_options(lams, weights, factors, tol)
     require_finite("X", X)
-    require_finite("y", y)
+    offset = None if offset is None else as_offset(offset, len(X), len(y))
+    if groups is not None and (groups.shape != X.shape[1:] or groups.dtype.kind not in "iu"):
+        raise ValueError(f"groups must hold a whole number for each of X's {X.shape[1]} columns.")
+    require_even_factors(factors, groups)
 
     some_free, some_zero = (
-        values is not None and (is_traced(values) or (values == 0).any())
+        values is not None and (is_traced(values) or bool((values == 0).any()))
         for values in (factors, lams)
     )
     bits = [
@@ -134,31 +133,12 @@ def solve_path(
     ]
     dtype = jnp.result_type(jnp.float32 if max(bits, default=64) <= 32 else float)
     X, y, lams, tol = (jnp.asarray(item, dtype) for item in (X, y, lams, tol))
-    if is_traced(arguments := (X, y, lams, weights, factors, penalty)):
-        X, y, lams, weights, factors, penalty = _refuse_derivatives(*arguments)
-    data = _prepare(X, y, lams, weights, factors, tol, in_range(penalty), fit_intercept)
-    model = data.model
-    if some_free:
-        model = model._replace(null_coef=_fit_null(data))
-    solver = ridge if type(penalty) is Ridge and factors is None else follow
-    task, points = solver(data.loss, model, cast(penalty, dtype), data.lams)
-    if some_zero:
-        coef, _ = least_squares(data.X, data.y, (data.valid & (lams == 0)).any())
-        points = with_unpenalized(data.loss, task, points, coef)
-    return _finish(data, points)
-
-
-@jax.custom_jvp
-def _refuse_derivatives(*arguments: Any) -> Any:
-    return arguments
-
-
-@_refuse_derivatives.defjvp
-def _(primals: Any, tangents: Any) -> Any:
-    raise NotImplementedError(
-        "solve and solve_path cannot be differentiated. Pass their arguments through "
-        "jax.lax.stop_gradient to treat the solution as a constant."
-    )
+    valid, (penalty, loss) = in_range(penalty), cast((penalty, loss), dtype)
+    data = prepare(X, y, offset, weights, factors, groups, loss, tol, valid, fit_intercept)
+    even = type(penalty) is Ridge and factors is None and groups is None
+    fixed = lax.stop_gradient((data, penalty, lams)) if is_traced(data, penalty, lams) else None
+    found = _follow(*(fixed or (data, penalty, lams)), some_free, some_zero, even)
+    return _finish(data, penalty, lams, found, differentiate=fixed is not None)
 
 
 def _as_array(values: Any) -> Any:
@@ -171,79 +151,81 @@ def _as_array(values: Any) -> Any:
     return array
 
 
-class _Data(NamedTuple):
-    """The centred, weighted problem with its strengths in decreasing order, and the way back."""
+def _response(X: Any, y: Any, family: Family) -> Any:
+    """Check y, and give it as ``[K, n]``."""
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    several = isinstance(family, Multinomial)
+    check_shapes(X, None, y=y[:, 0] if several and y.ndim == 2 else y)
+    require_finite("y", y)
+    if several and y.ndim == 1:
+        if is_traced(y):
+            raise TypeError("Traced labels cannot fix the number of classes. Pass y one-hot.")
+        require("y", y, lambda v: (v % 1 == 0) & (v >= 0) & (v < len(y)), "class numbers from 0")
+        y = y[:, None] == np.arange(max(y.max() + 1, 2))
+    if not is_traced(y):
+        family.check(y)
+    return y.T if several else y[None]
 
-    X: Array
-    y: Array
-    loss: GramLoss | DesignLoss
-    model: Model
-    lams: Array
+
+class _Found(NamedTuple):
+    """The engine's answers, in the order of decreasing strength."""
+
+    coef: Array
+    residual: Array
+    status: Array
     order: Array
-    valid: Array
-    x_mean: Array
-    y_mean: Array
 
 
-@partial(jax.jit, static_argnames="fit_intercept")
-def _prepare(
-    X: Array,
-    y: Array,
-    lams: Array,
-    weights: Array | None,
-    factors: Array | None,
-    tol: Array,
-    valid: Array,
-    fit_intercept: bool,
-) -> _Data:
-    n, p = X.shape
-    weights = jnp.ones(n, X.dtype) if weights is None else weights.astype(X.dtype)
-    factors = jnp.ones(p, X.dtype) if factors is None else factors.astype(X.dtype)
-    weights = weights / weights.mean()
-
-    def centre(values: Array) -> tuple[Array, Array]:
-        # Taking off one of the rows first makes a constant column exactly zero.
-        pivot = values[weights.argmax()]
-        shift = matmul(weights, values - pivot[None]) / n
-        return values - pivot[None] - shift[None], pivot + shift
-
-    root = jnp.sqrt(weights)
-    centred, y_mean = centre(y)
-    variance = ((root * centred) ** 2).mean()
-    X, x_mean = centre(X) if fit_intercept else (X, jnp.zeros(p, X.dtype))
-    y, y_mean = (centred, y_mean) if fit_intercept else (y, jnp.zeros_like(y_mean))
-    X, y = jnp.where(jnp.isinf(factors)[None], 0, root[:, None] * X), root * y
-    diagonal, response_scale = (X**2).mean(0), jnp.sqrt((y**2).mean())
-    valid = valid & jnp.isfinite(diagonal.sum() + response_scale) & (factors >= 0).all()
-    used = (diagonal > 0) & valid
-    diagonal = jnp.where(used, diagonal, 1)
-    X, y = jnp.where(valid, X, 0), jnp.where(valid, y, 0)
-    loss: GramLoss | DesignLoss = DesignLoss(X, y, diagonal)
-    if p <= n:
-        loss = GramLoss(matmul(X.T, X) / n, matmul(y, X) / n, diagonal)
-    factors = jnp.where(used, factors, 0)
-    depth = jnp.asarray(TALL_DEPTH if n > p else WIDE_DEPTH, X.dtype)
-    model = Model(factors, used, jnp.zeros(p, X.dtype), variance, response_scale, depth, tol)
+@jax.jit
+def _sorted(lams: Array, valid: Array) -> tuple[Array, Array, Array]:
+    """Give the valid strengths in decreasing order, then zeros; that order; and which are valid."""
     valid = valid & (lams >= 0) & jnp.isfinite(lams)
+    order = jnp.argsort(-jnp.where(valid, lams, -1))
+    return jnp.where(valid, lams, 0)[order], order, valid
+
+
+def _follow(
+    data: Data, penalty: Penalty, lams: Array, some_free: bool, some_zero: bool, even: bool
+) -> _Found:
+    """Solve the path. The flags say which parts can be needed, so that no other is compiled."""
+    rows, (ladder, order, valid) = data.rows, _sorted(lams, data.valid)
+    squares = isinstance(rows.family, Gaussian)
+    loss, model = as_squares(rows, data.model) if squares else (rows, data.model)
+    used, size = jnp.asarray(model.used), len(loss.diagonal)
+    if some_free or not squares:
+        free = used & (jnp.asarray(model.factors) == 0) & data.valid
+        room = room_for(free) if some_free else min(size, 2 * len(rows.y))
+        model = model._replace(null_coef=unpenalized(rows, model, free, room))
+    solver = ridge if squares and even else follow
+    task, points = solver(loss, model, penalty, ladder)  # type: ignore[arg-type]
+    if some_zero:
+        coef = unpenalized(rows, model, used & (valid & (lams == 0)).any(), size)
+        points = with_unpenalized(loss, task, points, coef)
+    status = statuses(loss, task, points, valid.sum(), some_free or some_zero)
+    return _Found(points.coef, points.residual, status, order)
+
+
+@partial(jax.jit, static_argnames="differentiate")
+def _finish(
+    data: Data, penalty: Penalty, lams: Array, found: _Found, differentiate: bool
+) -> Solution:
+    rows, model, valid = data.rows, data.model, _sorted(lams, data.valid)[2]
+    coef, residual, status = (jnp.zeros_like(a).at[found.order].set(a) for a in found[:3])
+    coef = jnp.pad(coef, ((0, 0), (0, len(rows.diagonal) - coef.shape[1])))
     lams = jnp.where(valid, lams, 0)
-    order = jnp.argsort(-lams)
-    return _Data(X, y, loss, model, lams[order], order, valid, x_mean, y_mean)
-
-
-@jax.jit
-def _fit_null(data: _Data) -> Array:
-    free = (jnp.asarray(data.model.factors) == 0) & data.model.used
-    return least_squares(jnp.where(free[None], data.X, 0), data.y, free.any())[0]
-
-
-@jax.jit
-def _finish(data: _Data, points: Points) -> Solution:
-    coef, residual, converged = (jnp.zeros_like(a).at[data.order].set(a) for a in points)
-    coef = jnp.where(data.valid[:, None], coef, jnp.nan)
-    status = jnp.where(converged, int(Status.CONVERGED), int(Status.NOT_CONVERGED))
-    return Solution(
-        coef,
-        data.y_mean - matmul(coef, data.x_mean),
-        jnp.where(data.valid, status, int(Status.INVALID)).astype(jnp.int8),
-        jnp.where(data.valid, residual, jnp.nan),
-    )
+    if differentiate:
+        penalty = penalty.for_response(jnp.where(model.variance > 0, model.variance, 1))  # type: ignore[operator]
+        coef = differentiable_path(
+            rows, penalty, data.groups, lams, model.factors, model.used, coef
+        )
+    runs = jnp.where(valid[:, None], coef, jnp.nan).reshape(len(lams), len(rows.y), -1)
+    if len(rows.y) > 1:
+        # Of the multinomial's equivalent unpenalised coefficients, pick those that sum to zero.
+        free = jnp.outer(lams, jnp.asarray(model.factors)).reshape(runs.shape) == 0
+        runs = jnp.where(free, runs - runs.mean(1, keepdims=True), runs)
+    coef = runs[..., :-1]
+    intercept = data.y_centre + runs[..., -1] - matmul(coef, data.x_mean)
+    if len(rows.y) == 1:
+        coef, intercept = coef[:, 0], intercept[:, 0]
+    status = jnp.where(valid, status, int(Status.INVALID)).astype(jnp.int8)
+    return Solution(coef, intercept, status, jnp.where(valid, residual, jnp.nan))

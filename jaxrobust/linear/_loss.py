@@ -4,12 +4,17 @@ Coefficients and directions lie along the last axis, so a stack of them is one m
 """
 
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrobust._precision import matmul
+from jaxrobust.linear._groups import Bend
+
+if TYPE_CHECKING:
+    from jaxrobust.linear._rows import Local
 
 # A Newton system is packed into the smallest of these shares of the columns that holds its
 # support. More shares waste fewer flops, and take longer to compile.
@@ -33,8 +38,8 @@ class Quadratic(Protocol):
     def product(self, direction: Array) -> Array:
         """Multiply by the Hessian."""
 
-    def solve(self, active: Array, shift: Array, rhs: Array) -> Array:
-        """Solve ``(Hessian + diag(shift)) x = rhs`` on the active columns, with 0 elsewhere.
+    def solve(self, active: Array, shift: Bend, rhs: Array) -> Array:
+        """Solve ``(Hessian + shift) x = rhs`` on the active columns, with 0 elsewhere.
 
         The answer holds NaN unless the system is positive definite.
         """
@@ -47,11 +52,15 @@ class Loss(Protocol):
     def diagonal(self) -> Array:
         """The curvature along each column, or 1 where the column is zero."""
 
+    @property
+    def rank(self) -> int:
+        """A bound on the Hessian's rank."""
+
     def gradient(self, coef: Array, columns: Array | None = None) -> Array:
         """Give the whole gradient at full precision, from the coefficients of these columns."""
 
-    def quadratic(self, columns: Array | None, rough: bool) -> Quadratic:
-        """Give the curvature on these columns (None for all); in float32 if ``rough``."""
+    def on(self, columns: Array | None, rough: bool = False) -> "Quadratic | Local":
+        """Restrict the loss to these columns (None for all); in float32 if ``rough``."""
 
 
 class Gram(NamedTuple):
@@ -63,7 +72,7 @@ class Gram(NamedTuple):
     def product(self, direction: Array) -> Array:
         return matmul(self.matrix, direction.astype(self.matrix.dtype)).astype(direction.dtype)
 
-    def solve(self, active: Array, shift: Array, rhs: Array) -> Array:
+    def solve(self, active: Array, shift: Bend, rhs: Array) -> Array:
         p = len(active)
         sizes = [int(share * p) for share in _PACKED_SHARES if share * p >= _SMALLEST_PACKED]
         rank = jnp.cumsum(active, dtype=jnp.int32)
@@ -72,7 +81,8 @@ class Gram(NamedTuple):
             slots = jnp.where(active, rank - 1, size)
             columns = jnp.zeros(size, jnp.int32).at[slots].set(lax.iota(jnp.int32, p), mode="drop")
             used = lax.iota(jnp.int32, size) < rank[-1]
-            x = _masked_solve(_submatrix(self.matrix, columns), used, shift[columns], rhs[columns])
+            parts = jax.tree.map(lambda part: take(part, columns), (shift, rhs))
+            x = _masked_solve(_submatrix(self.matrix, columns), used, *parts)
             return x.at[slots].get(mode="fill", fill_value=0)
 
         whole = partial(_masked_solve, self.matrix, active, shift, rhs)
@@ -89,13 +99,20 @@ class Factored(NamedTuple):
     def product(self, direction: Array) -> Array:
         return matmul(matmul(direction, self.X.T) / len(self.X), self.X)
 
-    def solve(self, active: Array, shift: Array, rhs: Array) -> Array:
+    def solve(self, active: Array, shift: Bend, rhs: Array) -> Array:
         # Woodbury's identity leaves an n × n system. It divides by the shift, hence the floor.
-        floor = jnp.finfo(rhs.dtype).eps ** 0.4 * self.diagonal
-        inverse = jnp.where(shift < 0, jnp.nan, 1 / jnp.maximum(shift, floor))
-        scaled = self.X * (inverse := jnp.where(active, inverse, 0))
+        diagonal = self.diagonal if shift.ids is None else self.diagonal[shift.ids]
+        floor = jnp.finfo(rhs.dtype).eps ** 0.4 * diagonal
+
+        def invert(value: Array) -> Array:
+            return jnp.where(
+                active, jnp.where(value < 0, jnp.nan, 1 / jnp.maximum(value, floor)), 0
+            )
+
+        divide = shift.map(invert).times
+        scaled = jax.vmap(divide)(self.X)
         system = matmul(scaled, self.X.T) + len(self.X) * jnp.eye(len(self.X), dtype=rhs.dtype)
-        return inverse * rhs - matmul(_cholesky_solve(system, matmul(scaled, rhs)), scaled)
+        return divide(rhs) - matmul(_cholesky_solve(system, matmul(scaled, rhs)), scaled)
 
 
 class GramLoss(NamedTuple):
@@ -105,11 +122,15 @@ class GramLoss(NamedTuple):
     moments: Array
     diagonal: Array
 
+    @property
+    def rank(self) -> int:
+        return len(self.gram)
+
     def gradient(self, coef: Array, columns: Array | None = None) -> Array:
-        product = matmul(coef, _rows(self.gram, columns))
+        product = matmul(coef, take_rows(self.gram, columns))
         return product - jnp.broadcast_to(self.moments, product.shape)
 
-    def quadratic(self, columns: Array | None, rough: bool) -> Quadratic:
+    def on(self, columns: Array | None, rough: bool = False) -> Quadratic:
         gram = self.gram if columns is None else _submatrix(self.gram, columns)
         return Gram(gram.astype(jnp.float32) if rough else gram, take(self.diagonal, columns))
 
@@ -121,11 +142,15 @@ class DesignLoss(NamedTuple):
     y: Array
     diagonal: Array
 
+    @property
+    def rank(self) -> int:
+        return len(self.y)
+
     def gradient(self, coef: Array, columns: Array | None = None) -> Array:
         fitted = matmul(coef, take(self.X, columns).T)
         return matmul((fitted - jnp.broadcast_to(self.y, fitted.shape)) / len(self.y), self.X)
 
-    def quadratic(self, columns: Array | None, rough: bool) -> Quadratic:
+    def on(self, columns: Array | None, rough: bool = False) -> Quadratic:
         X, diagonal = take(self.X, columns), take(self.diagonal, columns)
         if X.shape[1] > largest_gram(len(X)):
             return Factored(X, diagonal)
@@ -138,7 +163,8 @@ def take(array: Array, columns: Array | None) -> Array:
     return array if columns is None else array.at[..., columns].get(mode="promise_in_bounds")
 
 
-def _rows(matrix: Array, rows: Array | None) -> Array:
+def take_rows(matrix: Array, rows: Array | None) -> Array:
+    """Pick along the first axis; None picks all."""
     return (
         matrix
         if rows is None
@@ -150,13 +176,15 @@ def _submatrix(matrix: Array, columns: Array) -> Array:
     # One gather from the flat matrix is several times faster than one along each axis.
     columns = columns.astype(int)
     places = columns[:, None] * len(matrix) + columns[None]
-    return _rows(matrix.ravel(), places)
+    return take_rows(matrix.ravel(), places)
 
 
-def _masked_solve(matrix: Array, active: Array, shift: Array, rhs: Array) -> Array:
+def _masked_solve(matrix: Array, active: Array, shift: Bend, rhs: Array) -> Array:
     weight = active.astype(rhs.dtype)
-    diagonal = jnp.where(jnp.eye(len(rhs), dtype=bool), jnp.where(active, shift, 1)[None], 0)
-    system = matrix * weight[None] * weight[:, None] + diagonal
+    padded = shift.map(lambda value: jnp.where(active, value, 1))
+    if shift.ray is not None:
+        padded = padded._replace(ray=shift.ray * weight)
+    system = matrix * weight[None] * weight[:, None] + padded.matrix()
     return _cholesky_solve(system, jnp.where(active, rhs, 0))
 
 

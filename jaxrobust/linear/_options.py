@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from jaxrobust._checks import is_traced, require, require_nonnegative, require_one
+import numpy as np
+
+from jaxrobust._checks import is_traced, require, require_finite, require_nonnegative, require_one
 
 
 def check_shapes(X: Any, factors: Any, **per_row: Any) -> None:
@@ -32,6 +34,35 @@ def check_options(lams: Any, weights: Any, factors: Any, tol: Any) -> None:
         if not is_traced(weights) and not weights.any():
             raise ValueError("sample_weight is zero for every row. Give some rows a weight.")
     if factors is not None:
-        require("penalty_factor", factors, lambda f: f >= 0, "at least 0, or infinite")
+        check_factors(factors)
     require_one("tol", tol)
     require_nonnegative("tol", tol)
+
+
+def check_factors(factors: Any) -> None:
+    """Require penalty factors in their range."""
+    require("penalty_factor", factors, lambda f: f >= 0, "at least 0, or infinite")
+
+
+def require_even_factors(factors: Any, groups: Any) -> None:
+    """Require one finite factor in each group, where both are given and concrete."""
+    if factors is None or groups is None or is_traced(factors, groups):
+        return
+    first: dict[int, int] = {}
+    for column in np.flatnonzero(np.isfinite(factors)):
+        if factors[other := first.setdefault(groups[column], column)] != factors[column]:
+            raise ValueError(
+                f"Columns {other} and {column} are in one group, but penalty_factor gives them "
+                f"{factors[other]:g} and {factors[column]:g}. Give a group one factor."
+            )
+
+
+def as_offset(offset: Any, n: int, runs: int) -> Any:
+    """Check an offset for ``runs`` predictors a row, and give it as ``[runs, n]``."""
+    if offset.shape != (n, runs) and (runs > 1 or offset.shape != (n,)):
+        each = "one number" if runs == 1 else f"{runs} numbers, one for each class,"
+        raise ValueError(
+            f"offset must hold {each} for each of X's {n} rows, but its shape is {offset.shape}."
+        )
+    require_finite("offset", offset if runs > 1 else offset.ravel())
+    return offset.reshape(n, runs).T

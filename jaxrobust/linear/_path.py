@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxrobust._checks import require_finite, require_nonnegative
+from jaxrobust._checks import require_choice, require_finite, require_nonnegative
 from jaxrobust._extras import import_extra
-from jaxrobust._tables import Columns, as_matrix, as_vector
+from jaxrobust._tables import Columns, as_matrix, as_numbers
 from jaxrobust.linear._certificate import Status
-from jaxrobust.linear._options import check_shapes
+from jaxrobust.linear._families import Family, Gaussian
+from jaxrobust.linear._options import as_offset, check_shapes
 from jaxrobust.penalties import Penalty
 from jaxrobust.penalties._base import grid_cells, grid_shape
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 _SAME_STRENGTH = 5e-4
 
 
-@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Path:
     """Fitted models, on the data's own scale.
@@ -32,13 +32,16 @@ class Path:
 
     Attributes:
         lams: The strengths.
-        coef: The coefficients, with a last axis of columns.
-        intercept: The intercepts.
+        coef: The coefficients, with a last axis of columns. The multinomial's have an axis of
+            classes before it.
+        intercept: The intercepts. The multinomial's have a last axis of classes, and sum to zero.
         status: `Status` codes.
         residual: The largest distance of any column from stationarity, on the solver's scale.
         penalty: The penalty, with its grid.
         columns: The data frame's columns, if X was one.
         has_offset: Whether `predict` needs an offset.
+        family: The loss.
+        classes: The sorted labels of a classifier. The binomial models the chance of the second.
     """
 
     lams: np.ndarray
@@ -47,8 +50,15 @@ class Path:
     status: np.ndarray
     residual: np.ndarray
     penalty: Penalty
-    columns: Columns | None = dataclasses.field(metadata={"static": True})
-    has_offset: bool = dataclasses.field(metadata={"static": True})
+    columns: Columns | None
+    has_offset: bool
+    family: Family = dataclasses.field(default=Gaussian())
+    classes: np.ndarray | None = None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Give the fields that hold something for each point, by name."""
+        names = "lams", "coef", "intercept", "status", "residual"
+        return {name: getattr(self, name) for name in names}
 
     @property
     def converged(self) -> np.ndarray:
@@ -57,8 +67,17 @@ class Path:
 
     @property
     def nonzero(self) -> np.ndarray:
-        """The number of non-zero coefficients at each point."""
-        return np.count_nonzero(self.coef, axis=-1)
+        """The number of columns with a non-zero coefficient at each point."""
+        return np.count_nonzero(self.support, axis=-1)
+
+    @property
+    def support(self) -> np.ndarray:
+        """Whether each column has a non-zero coefficient, for any class."""
+        return (self.coef != 0).any(-2) if self._by_class else self.coef != 0
+
+    @property
+    def _by_class(self) -> bool:
+        return np.ndim(self.intercept) > np.ndim(self.lams)
 
     @property
     def names(self) -> tuple[Hashable, ...]:
@@ -113,50 +132,64 @@ class Path:
         span = above.lams - below.lams
         share = np.where(span > 0, (lam - below.lams) / np.where(span > 0, span, 1), 0)
         sound = (span > 0) & above.converged & below.converged
+        share = share[..., None] if self._by_class else share
+        worse = np.maximum(above.status, below.status)
         return dataclasses.replace(
             below,
             lams=np.where(span > 0, lam, below.lams)[()],
             coef=below.coef + share[..., None] * (above.coef - below.coef),
             intercept=below.intercept + share * (above.intercept - below.intercept),
-            status=np.where(sound, Status.INTERPOLATED, above.status | below.status).astype(
-                np.int8
-            )[()],
+            status=np.where(sound, Status.INTERPOLATED, worse).astype(np.int8)[()],
             residual=np.where(span > 0, np.nan, below.residual)[()],
         )
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
-        """Give each model's predictions, with a last axis of rows.
+    def predict(self, X: Any, offset: Any = None, *, kind: str = "response") -> np.ndarray:
+        """Give each model's predictions, with a last axis of rows, or of rows and then classes.
 
         A frame's columns are matched by name. A level that the fit did not see counts as none.
+
+        Args:
+            X: The rows to predict.
+            offset: Their offsets, if the fit had some.
+            kind: ``"response"`` gives the mean of y, which for a classifier is a probability.
+                ``"link"`` gives the linear predictor, and ``"class"`` the likeliest label.
         """
+        require_choice("kind", kind, ["response", "link", "class"][: 2 + self.family.labelled])
         X, _ = as_matrix(X, self.columns)
-        offset = as_vector("offset", offset)
-        check_shapes(X, None, offset=offset)
+        check_shapes(X, None)
         if X.shape[1] != self.coef.shape[-1]:
             raise ValueError(
                 f"The model needs X as [rows, {self.coef.shape[-1]}], but X has {X.shape[1]} "
                 "column(s). A vector counts as one column: pass one row as [row]."
             )
         require_finite("X", X, None if self.columns is None else self.names)
-        predictions = self.coef @ X.T + np.expand_dims(self.intercept, -1)
         if offset is not None:
-            require_finite("offset", offset)
-            return predictions + offset
-        if self.has_offset:
+            runs = self.coef.shape[-2] if self._by_class else 1
+            offset = as_offset(as_numbers("offset", offset), len(X), runs)
+        elif self.has_offset:
             raise ValueError("This model was fitted with an offset, so predict needs offset too.")
-        return predictions
+        eta = predictors(self, X, offset)
+        if kind == "class" and self.classes is not None:
+            return self.classes[eta.argmax(-2) if self._by_class else (eta[..., 0, :] > 0) * 1]
+        values = eta if kind == "link" else self.family.mean(eta)
+        return values.swapaxes(-1, -2) if self._by_class else values[..., 0, :]
 
     def to_frame(self) -> "pd.DataFrame":
         """Give a pandas table with a row for each point, and a column for each coefficient.
 
-        The coefficients come last. One whose name is taken gets the prefix ``coef:``.
+        The coefficients come last. One whose name is taken gets the prefix ``coef:``. The
+        multinomial has a row for each class at each point.
         """
         pandas = import_extra("pandas", "pandas")
         spare = (1,) * (self.lams.ndim - len(grid_shape(self.penalty)))
         fields = {name: values.reshape(values.shape + spare) for name, values in self.grid.items()}
         fields |= {"lam": self.lams, "nonzero": self.nonzero, "converged": self.converged}
-        fields |= {"residual": self.residual, "intercept": self.intercept}
-        summary = {name: np.broadcast_to(v, self.lams.shape).ravel() for name, v in fields.items()}
+        fields |= {"residual": self.residual}
+        if self._by_class:
+            fields = {name: np.expand_dims(values, -1) for name, values in fields.items()}
+            fields["class"] = np.asarray(self.classes)
+        fields["intercept"], shape = self.intercept, np.shape(self.intercept)
+        summary = {name: np.broadcast_to(values, shape).ravel() for name, values in fields.items()}
         names = [f"coef:{name}" if name in summary else name for name in self.names]
         coef = pandas.DataFrame(self.coef.reshape(-1, len(names)), columns=names)
         return pandas.concat([pandas.DataFrame(summary), coef], axis=1)
@@ -177,7 +210,7 @@ class Path:
             if n
         ]
         return (
-            f"Path of {penalty}\n"
+            f"Path of {penalty}{'' if self.family == Gaussian() else f', {self.family.name}'}\n"
             f"  points:  {', '.join(states)}, in the shape {list(self.lams.shape)}\n"
             f"  lams:    {span(self.lams, '.4g')}\n"
             f"  nonzero: {span(np.asarray(self.nonzero), 'd')} of {self.coef.shape[-1]}"
@@ -186,5 +219,30 @@ class Path:
     def _pick(self, places: np.ndarray) -> "Path":
         """Give the points at these flat positions."""
         index = np.unravel_index(places, self.lams.shape)
-        fields = "lams", "coef", "intercept", "status", "residual"
-        return dataclasses.replace(self, **{name: getattr(self, name)[index] for name in fields})
+        return dataclasses.replace(self, **{name: v[index] for name, v in self.arrays().items()})
+
+
+def predictors(path: Path, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+    """Give the linear predictors ``[..., K, n]`` of rows that have been checked."""
+    coef, support = path.coef.reshape(-1, X.shape[1]), slice(None)
+    if len(used := np.flatnonzero(coef.any(0))) < X.shape[1] / 4:
+        support = used  # type: ignore[assignment]
+    eta = coef[:, support] @ X[:, support].T + np.reshape(path.intercept, (-1, 1))
+    eta = eta.reshape(*np.shape(path.lams), -1, len(X))
+    return eta if offset is None else eta + offset
+
+
+def _flatten(path: Path) -> tuple[list[tuple[Any, Any]], Any]:
+    children = path.arrays() | {"penalty": path.penalty, "family": path.family}
+    classes = None if path.classes is None else (tuple(path.classes), path.classes.dtype)
+    keyed = [(jax.tree_util.GetAttrKey(name), child) for name, child in children.items()]
+    return keyed, (path.columns, path.has_offset, classes)
+
+
+def _unflatten(statics: Any, children: Any) -> Path:
+    (*fields, family), (columns, has_offset, classes) = children, statics
+    return Path(*fields, columns, has_offset, family, classes and np.array(*classes))  # type: ignore[call-arg]
+
+
+# Labels can be text, which JAX cannot hold as a leaf, nor hash as an array.
+jax.tree_util.register_pytree_with_keys(Path, _flatten, _unflatten)

@@ -21,15 +21,21 @@ _MOST_RUNGS_PER_GAP = 200
 
 
 def top_strength(
-    penalty: Penalty, gradient: Array, diagonal: Array, factors: Array, variance: Array
+    penalty: Penalty,
+    gradient: Array,
+    bounds: Array,
+    diagonal: Array,
+    factors: Array,
+    variance: Array,
 ) -> tuple[Array, Array]:
     """Give the strength at which a path starts, and whether the penalty ever holds zeros.
 
-    ``gradient`` is that of the null fit, and ``diagonal`` is zero for columns that are left out.
+    ``gradient`` is each group's norm at the null fit, and ``bounds`` its curvature. ``diagonal``
+    is each column's curvature, or zero if it is left out.
     """
     used = diagonal > 0
     sparse = jnp.isfinite(penalty.lam_max(jnp.ones_like(variance), jnp.ones_like(variance)))
-    entries = penalty.lam_max(jnp.abs(gradient), jnp.where(used, diagonal, 1)) / factors
+    entries = penalty.lam_max(gradient, bounds) / factors
     lam_max = jnp.where(used & (factors > 0) & (gradient != 0), entries, 0).max()
     # At its very threshold, a penalty that jumps has two solutions. The margin picks zero.
     lam_max *= 1 + 256 * jnp.finfo(lam_max.dtype).eps

@@ -179,8 +179,8 @@ class Penalty(Node):
         return jax.tree.map(apply, tree, *(jax.tree.broadcast(item, tree) for item in trees))
 
 
-def cast(penalty: Penalty, dtype: Any) -> Penalty:
-    """Give the penalty with every parameter as an array of ``dtype``."""
+def cast(penalty: PyTree, dtype: Any) -> PyTree:
+    """Give the penalty, or any pytree, with every parameter as an array of ``dtype``."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), penalty)
 
 

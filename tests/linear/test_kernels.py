@@ -79,11 +79,6 @@ def test_a_bad_lane_fails_alone():
     assert_allclose(batch.coef[0], solve(X, Y, P.MCP(), 0.5).coef, atol=1e-4)
 
 
-def test_differentiating_is_refused():
-    with pytest.raises(NotImplementedError, match="stop_gradient"):
-        jax.jacfwd(lambda lam: solve(X, Y, P.Lasso(), lam).coef)(0.5)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
