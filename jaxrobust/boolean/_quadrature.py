@@ -17,6 +17,7 @@ import numpy as np
 import scipy.fft
 from jax import Array, lax
 
+from jaxrobust.boolean import _platform
 from jaxrobust.boolean._binomial import binomial_pmf
 from jaxrobust.boolean._function import BooleanFunction, Known, differ_probability, pair_law
 from jaxrobust.boolean._layer import neuron_chances
@@ -28,7 +29,9 @@ ORDERS = 16, 32, 48, 64, 96, 128, 192
 _STRIP = 512
 # The tanh-sinh variable ends here, which leaves out 1e-13 of the mass.
 _REACH = 2.95
-_OPERATIONS_PER_CALL, _HEAD_OPERATIONS = 2**25, 2**22
+# On a CPU these keep a call within the caches. An accelerator takes this many times more.
+_STRIPS_PER_CALL, _OPERATIONS_PER_CALL, _HEAD_OPERATIONS = 16, 2**25, 2**22
+_ACCELERATOR_ROOM = 64
 
 
 class Layer(NamedTuple):
@@ -55,9 +58,10 @@ def _tanh_sinh(index: Array, order: Array) -> tuple[Array, Array]:
     return logit, jnp.cosh(t) / (1 + jnp.cosh(logit))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=(0, 1))
 def _strip_sums(
     n: int,
+    room: int,
     head: Known,
     rho: Array,
     order: Array,
@@ -84,7 +88,7 @@ def _strip_sums(
         mean = jnp.zeros_like(rho) if head.odd else output[0, 0] - output[1, 1]
         return jnp.stack([differ_probability(output), mean])
 
-    batch = power_of_two(_HEAD_OPERATIONS / head.law_cost(n), 1, weight.size)
+    batch = power_of_two(room * _HEAD_OPERATIONS / head.law_cost(n), 1, weight.size)
     values = lax.map(head_values, law.reshape(-1, 2, 2), batch_size=batch)
     head_sums = (weight[..., None] * values.reshape(*weight.shape, 2)).sum(1)
     x = 1 - 2 * differ_probability(law)
@@ -102,14 +106,16 @@ def average_layer(
 ) -> Layer:
     """Integrate with the rule of this order. Float64 must be on."""
     distances, strips = np.divmod(np.arange((n + 1) * (each := 2 * order**2 // _STRIP)), each)
-    per_call = power_of_two(_OPERATIONS_PER_CALL / (_STRIP * head.law_cost(n)), 1, 16)
+    room = 1 if _platform.on_cpu() else _ACCELERATOR_ROOM
+    fitting = room * _OPERATIONS_PER_CALL / (_STRIP * head.law_cost(n))
+    per_call = power_of_two(fitting, 1, room * _STRIPS_PER_CALL)
     count = _degree(n) + 1
     sums = np.zeros((n + 1, count + 2))
     for start in range(0, len(strips), per_call):
         part = np.arange(start, min(start + per_call, len(strips)))
         padded = np.resize(part, per_call)
         places = distances[padded] / n, 1.0 * strips[padded]
-        found = _strip_sums(n, head, np.float64(rho), np.float64(order), *places)
+        found = _strip_sums(n, room, head, np.float64(rho), np.float64(order), *places)
         np.add.at(sums, distances[part], np.asarray(found)[: len(part)])
         report(start / len(strips))
     means = sums / sums[:, :1]

@@ -6,6 +6,7 @@ In a table of ``2**n`` rows, bit i of the row's index is set when input i is -1.
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from jax.typing import ArrayLike
 
 from jaxrobust._checks import is_traced
 from jaxrobust._precision import matmul
+from jaxrobust.boolean import _platform
 from jaxrobust.boolean._arguments import MAX_TABLE_BITS, require_list, require_probability
 
 # Inputs transformed by one matrix product. More cost more arithmetic, fewer more passes.
@@ -26,7 +28,9 @@ def _as_table(table: ArrayLike) -> Array:
     if callable(table):
         raise TypeError("table must be an array. Make one with truth_table(function, n).")
     if not is_traced(table):
-        table = np.asarray(table)
+        # Checking a table on the host would take an accelerator longer than transforming it.
+        if not isinstance(table, Array) or _platform.on_cpu(table):
+            table = np.asarray(table)
         if table.dtype.kind not in "biufV":
             raise TypeError(f"table must hold +1 and -1, not values of the type {table.dtype}.")
     length = np.shape(table)[-1] if np.ndim(table) else 0
@@ -35,16 +39,21 @@ def _as_table(table: ArrayLike) -> Array:
             f"table must have the shape [..., 2**n] with n at most {MAX_TABLE_BITS}, but its "
             f"shape is {np.shape(table)}."
         )
-    if isinstance(table, np.ndarray) and table.size:
-        low, high = table.min(), table.max()
-        if not np.isfinite([low, high]).all():
-            raise ValueError("table has a missing or infinite entry. It must hold +1 and -1.")
-        if low == 0 and ((table == 0) | (table == 1)).all():
-            raise ValueError(
-                "table holds only 0 and 1, and bits here are ±1. Pass 1 - 2 * table if 1 stands "
-                "for -1, as in the row index, or 2 * table - 1 if it stands for +1."
-            )
+    if not is_traced(table) and np.size(table):
+        with jax.ensure_compile_time_eval():
+            _require_entries(table)
     return jnp.asarray(table)
+
+
+def _require_entries(table: Any) -> None:
+    low, high = float(table.min()), float(table.max())
+    if not np.isfinite([low, high]).all():
+        raise ValueError("table has a missing or infinite entry. It must hold +1 and -1.")
+    if low == 0 and (table == table.astype(bool).astype(table.dtype)).all():
+        raise ValueError(
+            "table holds only 0 and 1, and bits here are ±1. Pass 1 - 2 * table if 1 stands "
+            "for -1, as in the row index, or 2 * table - 1 if it stands for +1."
+        )
 
 
 def _floating(table: Array) -> Array:
