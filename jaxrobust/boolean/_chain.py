@@ -23,7 +23,14 @@ from jaxrobust.boolean._function import BooleanFunction, pair_law
 from jaxrobust.boolean._fusion import computed_once
 from jaxrobust.boolean._layer import independent_differ, neuron_chances
 from jaxrobust.boolean._noise import Levels
-from jaxrobust.boolean._sampler import Block, Sampler, blocks_per_call, outcomes, power_of_two
+from jaxrobust.boolean._sampler import (
+    Block,
+    Sampler,
+    blocks_abreast,
+    blocks_per_call,
+    outcomes,
+    power_of_two,
+)
 from jaxrobust.boolean._words import random_words
 
 # Up to this width, the transitions at ρ = 0 are a table, of at most 17 MB.
@@ -108,6 +115,7 @@ class Chain(Sampler):
             draws=draws,
             inputs=1,
             blocks=blocks_per_call(draws * cost),
+            abreast=blocks_abreast(draws * cost, draws * count * head_cost),
             values=draws * count * head_cost,
             x64=not (tabled and by_distance),
             fingerprint=net.fingerprint(),

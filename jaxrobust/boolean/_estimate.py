@@ -106,7 +106,8 @@ def quenched(
     """Draw networks, and estimate the noise sensitivity of each from its own inputs.
 
     The other arguments are those of `annealed`. A network keeps its weights and its clean inputs
-    across the noise levels.
+    across the noise levels. On an accelerator, ``"auto"`` rounds the weights of a `DenseNet` of
+    width 64 or more to bfloat16, and ``"direct"`` keeps them in float32.
 
     Args:
         draws: The number of networks: by default 1,000, or 1 for a fixed function. With

@@ -5,7 +5,6 @@ multiplied out. On a CPU that is faster than a matrix product at the machine's p
 """
 
 from functools import reduce
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,10 +19,9 @@ _NARROWEST, _FEWEST_INPUTS = 24, 1536
 _BYTES = 1 - 2 * ((np.arange(256)[:, None] >> np.arange(8)) & 1).astype(np.float32)
 
 
-def suits(net: Any, inputs: int) -> bool:
-    """Tell whether tables pay for a model that sees this many inputs a draw, over all levels."""
-    deep = isinstance(net, DenseNet) and net.depth > 1
-    return deep and net.n >= _NARROWEST and inputs >= _FEWEST_INPUTS
+def suits(net: DenseNet, inputs: int) -> bool:
+    """Tell whether tables pay for a network that sees this many inputs a draw, over all levels."""
+    return net.n >= _NARROWEST and inputs >= _FEWEST_INPUTS
 
 
 def _pad_to_words(values: Array, *axes: int) -> Array:

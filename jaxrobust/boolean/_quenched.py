@@ -98,7 +98,10 @@ class Quenched(Result):
         return self.no_flip[..., None] * (1 - self.mean**2)
 
     def key(self, draw: int) -> Array:
-        """Give the key of one network, so that ``net.draw(key)`` gives its weights again."""
+        """Give the key of one network, so that ``net.draw(key)`` gives its weights again.
+
+        If the method is ``"bfloat16"``, round them to that type.
+        """
         index = jnp.array(divmod(as_count("draw", draw, 0, self.draws - 1), 2**32), jnp.uint32)
         return weights_key(jax.random.wrap_key_data(self.key_data, impl="threefry2x32"), *index)
 

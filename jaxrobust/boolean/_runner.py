@@ -13,13 +13,11 @@ from jax import Array, lax
 
 from jaxrobust._compat import enable_x64, x64_is_on
 from jaxrobust._progress import Progress
+from jaxrobust.boolean import _platform
 from jaxrobust.boolean._arguments import as_count
 from jaxrobust.boolean._function import require_signs
-from jaxrobust.boolean._sampler import Block, Sampler, ceil_div
+from jaxrobust.boolean._sampler import MOST_BLOCKS, Block, Sampler, ceil_div
 
-# An accelerator runs the blocks of a call side by side, and takes this many times more of them.
-_ACCELERATOR_BLOCKS = 16
-_MOST_BLOCKS = 4096
 _MOST_THREADS = 16
 # Fewer threads run when their blocks would hold more than this together.
 _MOST_VALUES = 2**28
@@ -48,8 +46,8 @@ def run(
     With several inputs a draw, the rows are the draws.
     """
     chunk_size = None if chunk_size is None else as_count("chunk_size", chunk_size, 1)
-    (device,) = key.devices()
-    cores = min(os.cpu_count() or 1, _MOST_THREADS) if device.platform == "cpu" else 2
+    # A second thread keeps an accelerator busy while the first adds up its counts.
+    cores = min(os.cpu_count() or 1, _MOST_THREADS) if _platform.on_cpu(key) else 2
     pool, totals = ThreadPoolExecutor(cores), []
     with ExitStack() as stack:
         # An interrupt returns at once. Each thread stops when its present call ends.
@@ -79,16 +77,16 @@ class _Job:
         with enable_x64(sampler.x64):
             self.sampler, self.key = jax.device_put((sampler, key), device)
         self.draws, self.inputs, self.report = draws, inputs, report
-        self.side_by_side = device.platform != "cpu"
+        self.side_by_side = not _platform.on_cpu(key)
         if sampler.fingerprint and sampler.x64 and not x64_is_on():
             self.side_by_side = False  # vmap would trace the user's code again, in float64.
         self.slabs = ceil_div(inputs, sampler.inputs)
         self.origin = draws.start - draws.start % sampler.draws
         blocks = ceil_div(draws.stop - self.origin, sampler.draws) * self.slabs
         if chunk_size is None:
-            self.per_call = sampler.blocks * (_ACCELERATOR_BLOCKS if self.side_by_side else 1)
+            self.per_call = sampler.abreast if self.side_by_side else sampler.blocks
         else:
-            self.per_call = min(ceil_div(chunk_size, sampler.draws), blocks, _MOST_BLOCKS)
+            self.per_call = min(ceil_div(chunk_size, sampler.draws), blocks, MOST_BLOCKS)
         self.calls, self.done = ceil_div(blocks, self.per_call), 0
         self.totals, self.lock = np.zeros((), np.int64), threading.Lock()
 

@@ -9,6 +9,11 @@ from jax import Array
 
 from jaxrobust._pytree import Node, static
 
+MOST_BLOCKS = 4096
+# An accelerator's call holds up to this many values, and this many nanoseconds of a CPU core's
+# work. More hides the cost of launching kernels, but the smallest job pays for a whole call.
+_CALL_VALUES, _CALL_NANOSECONDS = 2**26, 4e9
+
 
 class Block(NamedTuple):
     """Which draws and inputs one block covers. The index of its first draw has two words."""
@@ -46,6 +51,7 @@ class Sampler(Node):
     draws: int = static()  # In a block: a power of two.
     inputs: int = static()  # For each draw of a block.
     blocks: int = static()  # That keep a CPU core busy for a few milliseconds.
+    abreast: int = static()  # Blocks that do the same for an accelerator, side by side.
     values: int = static()  # The most weights or bits that a block holds, roughly.
     x64: bool = static()
     fingerprint: Hashable = static()
@@ -74,3 +80,8 @@ def ceil_div(size: int, part: int) -> int:
 def blocks_per_call(nanoseconds: float) -> int:
     """Give the number of blocks of this cost that hide the cost of a call."""
     return power_of_two(4e6 / nanoseconds, 1, 64)
+
+
+def blocks_abreast(nanoseconds: float, values: float) -> int:
+    """Give the number of blocks of this cost and size that fill an accelerator."""
+    return power_of_two(min(_CALL_NANOSECONDS / nanoseconds, _CALL_VALUES / values), 1, MOST_BLOCKS)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,14 @@ from jax import Array, lax
 
 from jaxrobust._compat import x64_is_on
 from jaxrobust._pytree import static
-from jaxrobust.boolean import _lookup, _packed
+from jaxrobust.boolean import _lookup, _packed, _platform
 from jaxrobust.boolean._conv import ConvNet
+from jaxrobust.boolean._dense import DenseNet
 from jaxrobust.boolean._noise import Masks
 from jaxrobust.boolean._sampler import (
     Block,
     Sampler,
+    blocks_abreast,
     blocks_per_call,
     ceil_div,
     outcomes,
@@ -30,13 +32,83 @@ _FLOAT_BITS, _PACKED_BITS = 2**18, 2**20
 # Narrower passes than these leave the vector units idle.
 _FEWEST_FLOAT_INPUTS, _FEWEST_PACKED_INPUTS = 256, 512
 _MOST_INPUTS_PER_PASS = 8192
-# Inputs, over all levels, that share one building of the look-up tables.
-_LOOKUP_INPUTS = 16384
+# These methods take one network a block, and all its copies of the inputs in one pass. This many
+# inputs share one building of the look-up tables, or one reading of the weights.
+_POOLED_INPUTS = {"look-up": 16384, "bfloat16": 32768}
+# Narrower layers gain little from bfloat16, and each weight matters more to them.
+_NARROWEST_ROUNDED = 64
+# Matrix units outrun the rest of an accelerator, so their calls are longer and larger by this much.
+_ROUNDED_SPEED, _ROUNDED_ROOM = 64, 8
 # No pass holds more bits than this, and no block more weights, unless one draw does.
 _MOST_BITS, _MOST_WEIGHTS = 2**25, 2**21
 # Passes that share one drawing of the weights.
 _MOST_TILES = 16
 _LONGEST_BLOCK = 5e8  # Nanoseconds, roughly.
+
+Route = Literal["direct", "packed", "look-up", "bfloat16"]
+
+
+def _fastest_method(model: Any, inputs: int, copies: int, key: Array) -> Route:
+    """Choose the method for draws that each pass this many copies of their inputs."""
+    if _packed.can_pack(model):
+        return "packed"
+    if inputs == 1 or not isinstance(model, DenseNet) or model.depth < 2:
+        return "direct"
+    if _platform.on_cpu(key):
+        return "look-up" if _lookup.suits(model, inputs * copies) else "direct"
+    return "bfloat16" if model.n >= _NARROWEST_ROUNDED else "direct"
+
+
+def _draws_by_law(model: Any, method: Route, inputs: int) -> bool:
+    return method == "packed" and inputs == 1 and _packed.has_filter_law(model)
+
+
+def _weight_count(model: Any) -> int:
+    shapes = jax.eval_shape(lambda model: model.draw(jax.random.key(0)), model)
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
+
+
+def _pass_cost(model: Any, method: Route, weights: int) -> float:
+    """Give the rough nanoseconds that a CPU core takes for one input."""
+    gates = model.gates * model.filter_size if isinstance(model, ConvNet) else weights / 64
+    gates += sum(leaf.size for leaf in jax.tree.leaves(model) if hasattr(leaf, "size")) / 64
+    cost = 4 + (gates / 100 + model.n / 3 if method == "packed" else gates + model.n)
+    return cost / _ROUNDED_SPEED if method == "bfloat16" else cost
+
+
+class _Sizes(NamedTuple):
+    """The fields of a `Simulation` that size its blocks."""
+
+    draws: int
+    inputs: int
+    tiles: int
+    blocks: int
+    abreast: int
+    values: int
+
+
+def _size_blocks(model: Any, method: Route, inputs: int, copies: int) -> _Sizes:
+    packed, pooled = method == "packed", method in _POOLED_INPUTS
+    weights = _weight_count(model) // (WORD if _draws_by_law(model, method, inputs) else 1)
+    cost = copies * _pass_cost(model, method, weights)
+    bits, fewest = (
+        (_PACKED_BITS, _FEWEST_PACKED_INPUTS) if packed else (_FLOAT_BITS, _FEWEST_FLOAT_INPUTS)
+    )
+    most = min(_MOST_BITS / model.n, _LONGEST_BLOCK / cost, _MOST_INPUTS_PER_PASS)
+    wanted = _POOLED_INPUTS[method] / copies if pooled else bits / model.n
+    lanes = power_of_two(min(max(wanted, fewest), most), WORD, _MOST_INPUTS_PER_PASS)
+    passes = ceil_div(inputs, lanes)
+    most_tiles = power_of_two(_LONGEST_BLOCK / (cost * lanes), 1, _MOST_TILES)
+    tiles = ceil_div(passes, ceil_div(passes, most_tiles))
+    tile = 1 if inputs == 1 else WORD * ceil_div(ceil_div(inputs, passes), WORD)
+    fitting = 1 if pooled else min(lanes / tile, most / tile, _MOST_WEIGHTS / max(weights, 1))
+    draws = power_of_two(fitting, WORD if packed and inputs == 1 else 1, lanes)
+    nanoseconds = draws * (tiles * tile * cost + 8 * weights)
+    values = draws * (weights + tile * model.n // (WORD if packed else 1))
+    held = values + draws * tile * copies * (model.n if pooled else 1)
+    room = _ROUNDED_ROOM if method == "bfloat16" else 1
+    abreast = blocks_abreast(nanoseconds / room, held / room)
+    return _Sizes(draws, tiles * tile, tiles, blocks_per_call(nanoseconds), abreast, values)
 
 
 class Simulation(Sampler):
@@ -46,52 +118,24 @@ class Simulation(Sampler):
     masks: Masks
     filter_law: Any  # With it, packed filters are drawn without their weights. Or None.
     tiles: int = static()  # The inputs of a block pass through the model in this many parts.
-    method: str = static()  # "direct", "packed" or "look-up".
+    method: Route = static()
     paired: bool = static()  # If not, each mask is an input itself, and is its own noisy copy.
 
     @classmethod
     def of(
         cls, model: Any, masks: Masks, inputs: int, key: Array, *, direct: bool, paired: bool = True
     ) -> "Simulation":
-        """Size the blocks for draws that have this many inputs each, on the key's device."""
-        (device,) = key.devices()
-        looked_up = device.platform == "cpu" and inputs > 1 and not direct
-        looked_up = looked_up and _lookup.suits(model, inputs * (len(masks) + 1))
-        packed = _packed.can_pack(model) and not direct
-        shapes = jax.eval_shape(lambda model: model.draw(jax.random.key(0)), model)
-        weights = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
-        if by_law := packed and inputs == 1 and _packed.has_filter_law(model):
-            weights //= WORD
-        # Rough nanoseconds for one input at all levels.
-        gates = model.gates * model.filter_size if isinstance(model, ConvNet) else weights / 64
-        gates += sum(leaf.size for leaf in jax.tree.leaves(model) if hasattr(leaf, "size")) / 64
-        cost = (len(masks) + 1) * (4 + (gates / 100 + model.n / 3 if packed else gates + model.n))
-        bits, fewest = (
-            (_PACKED_BITS, _FEWEST_PACKED_INPUTS) if packed else (_FLOAT_BITS, _FEWEST_FLOAT_INPUTS)
-        )
-        most = min(_MOST_BITS / model.n, _LONGEST_BLOCK / cost, _MOST_INPUTS_PER_PASS)
-        wanted = _LOOKUP_INPUTS / (len(masks) + 1) if looked_up else bits / model.n
-        lanes = power_of_two(min(max(wanted, fewest), most), WORD, _MOST_INPUTS_PER_PASS)
-        passes = ceil_div(inputs, lanes)
-        most_tiles = power_of_two(_LONGEST_BLOCK / (cost * lanes), 1, _MOST_TILES)
-        tiles = ceil_div(passes, ceil_div(passes, most_tiles))
-        tile = 1 if inputs == 1 else WORD * ceil_div(ceil_div(inputs, passes), WORD)
-        fitting = (
-            1 if looked_up else min(lanes / tile, most / tile, _MOST_WEIGHTS / max(weights, 1))
-        )
-        draws = power_of_two(fitting, WORD if packed and inputs == 1 else 1, lanes)
+        """Prepare draws that have this many inputs each, on the key's device."""
+        copies = len(masks) + 1
+        method = "direct" if direct else _fastest_method(model, inputs, copies, key)
         return cls(
-            draws=draws,
-            inputs=tiles * tile,
-            blocks=blocks_per_call(draws * (tiles * tile * cost + 8 * weights)),
-            values=draws * (weights + tile * model.n // (WORD if packed else 1)),
+            **_size_blocks(model, method, inputs, copies)._asdict(),
             x64=x64_is_on(),
             fingerprint=model.fingerprint(),
             model=model,
             masks=masks,
-            filter_law=_packed.filter_law() if by_law else None,
-            tiles=tiles,
-            method="packed" if packed else "look-up" if looked_up else "direct",
+            filter_law=_packed.filter_law() if _draws_by_law(model, method, inputs) else None,
+            method=method,
             paired=paired,
         )
 
@@ -105,6 +149,9 @@ class Simulation(Sampler):
         weights = jax.vmap(lambda low: model.draw(weights_key(key, block.high, low)))(lows)
         if self.method == "look-up":
             return partial(_lookup.outputs_by_lookup, model, weights[0])
+        if self.method == "bfloat16":
+            rounded = weights[0].astype(jnp.bfloat16)
+            return lambda words: model.evaluate(rounded, unpack(words).T)
 
         forward = (
             self._packed_forward(weights) if self.method == "packed" else self._forward(weights)
@@ -143,7 +190,7 @@ class Simulation(Sampler):
                 return lax.cond(level < 0, lambda: clean, lambda: clean ^ mask_of(level))
 
             levels = jnp.arange(-self.paired, len(self.masks), dtype=jnp.int32)
-            if self.method == "look-up":  # All copies go together, and so share the tables.
+            if self.method in _POOLED_INPUTS:
                 outputs = forward(lax.map(noisy_copy, levels).swapaxes(0, 1).reshape(shape[0], -1))
             else:
                 outputs = lax.map(lambda level: forward(noisy_copy(level)), levels)

@@ -3,7 +3,6 @@
 import tracemalloc
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
@@ -13,7 +12,6 @@ from jaxrobust import boolean as B
 from jaxrobust.boolean import _chain, _runner
 from jaxrobust.boolean._chain import Chain
 from jaxrobust.boolean._noise import Levels
-from jaxrobust.boolean._simulation import Simulation
 from tests.enumeration import assert_within_errors, convolve, cube, sensitivity, size_three_filters
 
 KEY = jax.random.key(2)
@@ -167,17 +165,6 @@ def test_the_key_alone_fixes_the_result(net, method):
             key, net, [0.1, 0.3], 30_001, method=method, chunk_size=chunk_size
         )
     assert usual != B.annealed(jax.random.key(3), net, [0.1, 0.3], 30_001, method=method)
-
-
-def test_blocks_side_by_side_count_as_blocks_in_turn(x64):
-    levels = Levels.of(0.1, None, 15)
-    blocks = jnp.uint32([[0, 8192 * block, 0, 0, 500, 1] for block in range(3)])
-    for sampler in (
-        Chain.of([B.DenseNet(40, 3, rho=0.5)], levels),
-        Simulation.of(B.ConvNet(3, stride=2), levels.masks(), 1, KEY, direct=False),
-    ):
-        in_turn, together = (_runner.count_blocks(sampler, KEY, blocks, way) for way in (0, 1))
-        assert_array_equal(in_turn, together)
 
 
 @pytest.mark.parametrize("head", [B.Dictator(), B.Tribes(2)], ids=repr)

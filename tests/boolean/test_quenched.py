@@ -52,8 +52,10 @@ def test_look_up_tables_give_the_outputs_of_matrix_products(net):
     weights, x = net.draw(KEY), np.random.default_rng(0).choice([-1, 1], (640, net.n))
     found = jax.jit(outputs_by_lookup)(net, weights, pack(jax.numpy.array(x.T < 0)))
     assert_array_equal(found, net.apply(weights, x))
+    on_cpu = jax.device_put(KEY, jax.devices("cpu")[0])  # Only a CPU chooses the tables.
     fast, direct = (
-        B.quenched(KEY, net, [0.01, 0.1], 5, 9000, method=m) for m in ("auto", "direct")
+        B.quenched(key, net, [0.01, 0.1], 5, 9000, method=method)
+        for key, method in ((on_cpu, "auto"), (KEY, "direct"))
     )
     assert (fast.method, direct.method) == ("look-up", "direct")
     assert_within_errors(
