@@ -50,7 +50,9 @@ def _ours(estimate: Callable[..., Any], *arguments: Any, **options: Any) -> tupl
     _rest()
     run = partial(estimate, jax.random.key(0), *arguments, **options)
     (first,), draws = repeat(partial(run, draws=2), 0)[1], 8
-    while (seconds := repeat(partial(run, draws=draws), 0)[1][0]) < SECONDS / 20:
+    # A few draws pay for a whole call, and so say nothing of the rate.
+    enough = max(SECONDS / 20, 3 * repeat(partial(run, draws=2), 0)[1][0])
+    while (seconds := repeat(partial(run, draws=draws), 0)[1][0]) < enough:
         draws *= 4
     draws = int(draws * max(SECONDS / 3 / seconds, 1))
     found, times = repeat(partial(run, draws=draws), SECONDS)
@@ -96,6 +98,11 @@ def _product_peak() -> float:
     return 2 * 2048**3 / best
 
 
+def _operations(net: boolean.DenseNet, inputs: int) -> int:
+    """Count the operations of the matrix products in one network's curve."""
+    return 2 * (1 + len(CURVE)) * inputs * net.n * (net.n * (net.depth - 1) + 1)
+
+
 def quenched() -> None:
     """Time a curve of 8 noise levels for each network."""
     best = _product_peak()
@@ -106,13 +113,13 @@ def quenched() -> None:
         *((256, 8, 0.0, 1024), (256, 8, 0.9, 1024), (32, 4, 0.0, 256)),
         *((100, 12, 0.5, 4000), (512, 4, 0.0, 2048), (1024, 3, 0.0, 512)),
     ]:
-        ours, first = _ours(boolean.quenched, boolean.DenseNet(n, depth, rho), CURVE, inputs=inputs)
+        net = boolean.DenseNet(n, depth, rho)
+        ours, first = _ours(boolean.quenched, net, CURVE, inputs=inputs)
         peer = _numpy(
             partial(plain_numpy.dense, n=n, depth=depth, rho=rho, eps=CURVE, inputs=inputs)
         )
-        flops = 2 * (1 + len(CURVE)) * inputs * n * (n * (depth - 1) + 1)
         speeds = ours.per_second, peer.per_second, ours.per_second / peer.per_second
-        share = f"{ours.per_second * flops / best:.0%}"
+        share = f"{ours.per_second * _operations(net, inputs) / best:.0%}"
         table.row(
             f"{n:,}, {depth}, {rho:g}, {inputs:,}", *speeds, share, first, _gap(ours, *peer[1:])
         )
@@ -203,15 +210,114 @@ def stride_one() -> None:
             table.row(f"{filters}, {eps:g}", *(f"{p:.3f}" for p in flip), f"{se.max():.4f}")
 
 
+def _bfloat16_peak() -> float:
+    """Give the best rate of a large bfloat16 matrix product on random numbers, per second."""
+    square = jax.random.normal(jax.random.key(0), (8192, 8192), jax.numpy.bfloat16)
+    product = jax.jit(lambda x: x @ x.T @ x @ x.T @ x)
+    product(square).block_until_ready()
+    return 8 * 8192**3 / min(repeat(lambda: product(square).block_until_ready(), SECONDS / 10)[1])
+
+
+def _gap_from_exact(rate: Rate, net: boolean.DenseNet, eps: list[float]) -> float:
+    if net.n > 4096:
+        return np.nan
+    return _gap(rate, boolean.exact(net, eps).flip_probability)
+
+
+def device_annealed() -> None:
+    """Time `annealed` in layer steps, on the default device."""
+    headings = "Draws a second", "Layer steps a second", "First call, s", "Gap"
+    table.start(f"Annealed on {jax.devices()[0].device_kind}", "Network", *headings)
+    for n, depth, rho in (256, 8, 0), (1000, 20, 0), (10**6, 100, 0), (256, 8, 0.5):
+        ours, first = _ours(boolean.annealed, net := boolean.DenseNet(n, depth, rho), [0.01])
+        rates, gap = (ours.per_second, depth * ours.per_second), _gap_from_exact(ours, net, [0.01])
+        table.row(f"Dense: n {n:,}, depth {depth}, ρ {rho:g}", *rates, first, gap)
+    for stride, depth in (1, 8), (1, 128), (2, 8):
+        net = boolean.ConvNet(depth, stride=stride)
+        ours, first = _ours(boolean.annealed, net, [0.05])
+        peer = _numpy(
+            partial(
+                plain_numpy.convolution,
+                n=net.n,
+                depth=depth,
+                stride=stride,
+                eps=[0.05],
+                draws=2048,
+                inputs=1,
+            )
+        )
+        rates, gap = (ours.per_second, depth * ours.per_second), _gap(ours, *peer[1:])
+        table.row(f"Convolutional: stride {stride}, depth {depth}", *rates, first, gap)
+
+
+def device_quenched() -> None:
+    """Time `quenched` against the default device's peak for bfloat16."""
+    best, name = _bfloat16_peak(), jax.devices()[0].device_kind
+    title = f"Quenched on {name} (peak: {best / 1e12:.0f} TFLOP/s)"
+    headings = "Networks a second", "TFLOP/s", "Share of peak", "First call, s", "Gap"
+    table.start(title, "n, depth, inputs, method", *headings)
+    for n, depth, inputs, method in [
+        *((256, 8, 1024, "direct"), (256, 8, 1024, "auto"), (512, 8, 2048, "auto")),
+        *((1024, 8, 4096, "auto"), (4096, 4, 4096, "auto")),
+    ]:
+        net = boolean.DenseNet(n, depth)
+        ours, first = _ours(boolean.quenched, net, CURVE, inputs=inputs, method=method)
+        flops = ours.per_second * _operations(net, inputs)
+        speeds = ours.per_second, flops / 1e12, f"{flops / best:.0%}"
+        gap = _gap_from_exact(ours, net, CURVE)
+        table.row(f"{n:,}, {depth}, {inputs:,}, {method}", *speeds, first, gap)
+
+
+def device_fourier() -> None:
+    """Time the transform of a random table, with and without the copies to the device and back."""
+    headings = "On the device", "From and to NumPy", "Largest difference"
+    table.start(f"Fourier transform on {jax.devices()[0].device_kind}, ms", "n", *headings)
+    for n in 16, 22, 26:
+        signs = 1 - 2 * np.random.default_rng(n).integers(2, size=2**n, dtype=np.int8)
+        there = partial(lambda t: boolean.fourier(t).block_until_ready(), jax.device_put(signs))
+        back = partial(lambda t: np.asarray(boolean.fourier(t)), signs)
+        difference = abs(np.asarray(there()) - plain_numpy.fourier(signs)).max()
+        times = (1e3 * np.median(repeat(call, SECONDS / 3)[1]) for call in (there, back))
+        table.row(n, *times, difference)
+
+
+def rounding() -> None:
+    """Measure what rounding a dense network's weights to bfloat16 changes, on the same inputs."""
+    networks, inputs, eps = 8, 2**15, 0.01
+    headings = "Outputs changed", "Covariance: mean change", "Root mean square", "Sampling alone"
+    table.start("Weights rounded to bfloat16", "n, depth", *headings)
+
+    @jax.jit
+    def compare(net: boolean.DenseNet, key: jax.Array) -> tuple[jax.Array, ...]:
+        weights_key, input_key, noise_key = jax.random.split(key, 3)
+        clean = jax.random.rademacher(input_key, (inputs, net.n), np.int8)
+        noisy = jax.numpy.where(jax.random.bernoulli(noise_key, eps, clean.shape), -clean, clean)
+        weights, pairs = net.draw(weights_key), jax.numpy.stack([clean, noisy])
+        full, rounded = (net.apply(w, pairs) for w in (weights, weights.astype("bfloat16")))
+        change = rounded[0] * rounded[1] - full[0] * full[1]
+        return (full != rounded).mean(), change.mean(), change.var() / inputs
+
+    for n, depth in (64, 3), (256, 8):
+        net, keys = boolean.DenseNet(n, depth), jax.random.split(jax.random.key(0), networks)
+        changed, change, noise = np.transpose([compare(net, key) for key in keys])
+        sizes = np.sqrt([np.mean(change**2), noise.mean()])
+        table.row(f"{n}, {depth}", f"{changed.mean():.1%}", change.mean(), *sizes)
+
+
 SECTIONS = {
     section.__name__.replace("_", "-"): section
-    for section in (annealed, quenched, convolution, fourier, wide, exact, stride_one)
+    for section in (
+        *(annealed, quenched, convolution, fourier, wide, exact, stride_one),
+        *(rounding, device_annealed, device_quenched, device_fourier),
+    )
 }
+# The others are sized for an accelerator.
+CPU_SECTIONS = [name for name in SECTIONS if not name.startswith("device-")]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the options of this benchmark."""
-    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=[*SECTIONS])
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=CPU_SECTIONS)
 
 
 def run(arguments: argparse.Namespace) -> None:

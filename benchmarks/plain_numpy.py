@@ -73,3 +73,12 @@ def convolution(
         layer = np.subtract((sums > 0).view(np.int8), (sums < 0).view(np.int8), out=sums)
     flipped = layer[1:, 0] != layer[:1, 0]
     return flipped.reshape(len(eps), draws, inputs) if inputs > 1 else flipped
+
+
+def fourier(table: np.ndarray) -> np.ndarray:
+    """Give a table's Fourier coefficients, by butterflies on whole numbers."""
+    sums = table.astype(np.int32)
+    for bit in range(len(table).bit_length() - 1):
+        plus, minus = sums.reshape(-1, 2, 2**bit).swapaxes(0, 1)
+        plus[:], minus[:] = plus + minus, plus - minus
+    return sums / len(table)
