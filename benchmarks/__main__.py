@@ -2,12 +2,13 @@
 
 import argparse
 
-from benchmarks import boolean, paths
+from benchmarks import boolean, comparison, models, paths
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     areas = parser.add_subparsers(required=True)
-    for name, area in {"paths": paths, "boolean": boolean}.items():
+    named = {"paths": paths, "models": models, "comparison": comparison, "boolean": boolean}
+    for name, area in named.items():
         options = areas.add_parser(name, help=area.__doc__)
         area.add_arguments(options)
         options.set_defaults(run=area.run)

@@ -1,11 +1,12 @@
 """Measurements that need a fresh process. Each prints one line of JSON.
 
 Usage: ``python -m benchmarks.fresh first-call SOLVER PROBLEM_FILE PENALTY``, or
-``python -m benchmarks.fresh memory``.
+``python -m benchmarks.fresh memory``, or ``python -m benchmarks.fresh folds FAMILY N P FOLDS``.
 """
 
 import importlib
 import json
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -57,5 +58,25 @@ def memory() -> dict[str, float]:
     return {**sizes, "seconds": seconds, "excess": excess}
 
 
+def folds(family: str, n: str, p: str, count: str) -> dict[str, float]:
+    """Measure how far a cross-validation, compilation included, raises peak memory."""
+    from jaxrobust.linear import cross_validate
+    from jaxrobust.penalties import Lasso
+
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((int(n), int(p)))
+    y = X[:, :10].sum(1) + rng.standard_normal(len(X)) > 0
+    before = peak()
+    cross_validate(X, y, Lasso(), int(count), family=family, lams=np.geomspace(0.15, 0.05, 10))
+    return {"X": X.nbytes, "added": peak() - before}
+
+
+def measure(*arguments: object) -> dict[str, float]:
+    """Take one of these measurements, in a process of its own."""
+    command = [sys.executable, "-m", "benchmarks.fresh", *map(str, arguments)]
+    return json.loads(subprocess.check_output(command))
+
+
 if __name__ == "__main__":
-    print(json.dumps(memory() if sys.argv[1] == "memory" else first_call(*sys.argv[2:])))
+    measures = {"first-call": first_call, "memory": memory, "folds": folds}
+    print(json.dumps(measures[sys.argv[1]](*sys.argv[2:])))

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.problems import Problem
+from benchmarks.problems import Problem, in_groups
 
 MCP_GAMMA, SCAD_A, EWL_RATIO, L1_RATIO = 3.0, 3.7, 3.0, 0.5
+MCP_GAMMAS = np.geomspace(1.5, 30, 8)
 
 Formula = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-def _mcp(size: np.ndarray, lam: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    size = np.minimum(size, MCP_GAMMA * lam)
-    return lam * size - size**2 / (2 * MCP_GAMMA), lam - size / MCP_GAMMA
+def _mcp(size: np.ndarray, lam: np.ndarray, gamma: float) -> tuple[np.ndarray, np.ndarray]:
+    size = np.minimum(size, gamma * lam)
+    return lam * size - size**2 / (2 * gamma), lam - size / gamma
 
 
 def _scad(size: np.ndarray, lam: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -28,10 +29,10 @@ def _entropy(value: np.ndarray, slope: np.ndarray, gamma: np.ndarray) -> tuple[n
 
 
 def _formula(penalty: str, variance: float, ratio: float) -> Formula:
-    """The penalty's value and slope, as a function of |β| and λ."""
+    """The penalty's value and slope, as a function of |β| and λ. ``ratio`` is MCP's γ too."""
     formulas: dict[str, Callable] = {
         "lasso": lambda b, lam: (lam * b, lam + 0 * b),
-        "mcp": _mcp,
+        "mcp": lambda b, lam: _mcp(b, lam, ratio),
         "scad": _scad,
         "ewl": lambda b, lam: _entropy(lam * b, lam, ratio * lam**2),
         "enet": lambda b, lam: (
@@ -66,8 +67,22 @@ class Verdict(NamedTuple):
     objectives: list[float]
 
 
-def judge(problem: Problem, penalty: str, coef: np.ndarray, ratio: float = EWL_RATIO) -> Verdict:
-    """Compute the stationarity residual and the objective of coefficients ``[L, p]``."""
+def judge(problem: Problem, penalty: str, coef: np.ndarray, ratio: float = 3.0) -> Verdict:
+    """Compute the stationarity residual and the objective of coefficients ``[L, p]``.
+
+    For a family, a last column holds the intercepts. For a cross-validation it holds the curve,
+    which is handed back in place of the objectives.
+    """
+    if penalty in ("binomial", "poisson"):
+        return _judge_family(problem, penalty, coef[:, :-1], coef[:, -1:])
+    if penalty == "group":
+        return _judge_groups(problem, coef)
+    if penalty == "lasso-cv":
+        return Verdict(judge(problem, "lasso", coef[:, :-1]).excess, coef[:, -1].tolist())
+    if penalty == "mcp-cv":
+        paths = zip(np.split(coef[:, :-1], len(MCP_GAMMAS)), MCP_GAMMAS, strict=True)
+        excess = max(judge(problem, "mcp", path, gamma).excess for path, gamma in paths)
+        return Verdict(excess, coef[:, -1].tolist())
     X, y, lams = problem
     lam = lams[:, None]
     errors = coef @ X.T - y
@@ -86,4 +101,34 @@ def judge(problem: Problem, penalty: str, coef: np.ndarray, ratio: float = EWL_R
         1e-5 * np.abs(X.T @ y).max() / len(y), np.where(threshold > 0, 1e-3 * threshold, np.inf)
     )
     objectives = (errors**2).mean(1) / 2 + value.sum(1)
+    return Verdict(float((violation / tolerance).max()), objectives.tolist())
+
+
+def _judge_family(
+    problem: Problem, family: str, coef: np.ndarray, intercept: np.ndarray
+) -> Verdict:
+    X, y, lams = problem
+    lam, eta = lams[:, None], coef @ X.T + intercept
+    partition = np.logaddexp(0, eta) if family == "binomial" else np.exp(eta)
+    errors = (np.exp(eta - partition) if family == "binomial" else partition) - y
+    gradient = errors @ X / len(y)
+    violation = np.where(coef == 0, np.abs(gradient) - lam, np.abs(gradient + np.sign(coef) * lam))
+    violation = np.maximum(violation.max(1), np.abs(errors.mean(1)))
+    tolerance = np.minimum(1e-5 * np.abs(X.T @ y).max() / len(y), 1e-3 * lams)
+    objectives = (partition - y * eta).mean(1) + lams * np.abs(coef).sum(1)
+    return Verdict(float((violation / tolerance).max()), objectives.tolist())
+
+
+def _judge_groups(problem: Problem, coef: np.ndarray) -> Verdict:
+    (X, y, lams), (starts, sizes) = problem, in_groups(problem)
+
+    def norms(values: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.add.reduceat(values**2, starts, axis=-1))
+
+    errors, lam, size = coef @ X.T - y, lams[:, None] * np.sqrt(sizes), norms(coef)
+    gradient = errors @ X / len(y)
+    pull = coef * np.repeat(lam / np.where(size > 0, size, 1), sizes, axis=1)
+    violation = np.where(size == 0, norms(gradient) - lam, norms(gradient + pull))
+    tolerance = np.minimum(1e-5 * norms(X.T @ y / len(y)).max(), 1e-3 * lams[:, None])
+    objectives = (errors**2).mean(1) / 2 + (lam * size).sum(1)
     return Verdict(float((violation / tolerance).max()), objectives.tolist())

@@ -1,8 +1,10 @@
 """How each peer is run: its variants, and its tolerances from loose to tight.
 
-A peer is handed its preferred memory order, and skips standardising and the intercept.
+A peer is handed its preferred memory order, and skips standardising and the intercept where the
+problem allows that. In a cross-validation it may use both cores.
 """
 
+import multiprocessing
 import shutil
 import subprocess
 import tempfile
@@ -13,9 +15,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from benchmarks.judge import MCP_GAMMA, SCAD_A
-from benchmarks.problems import Problem
+from benchmarks.judge import MCP_GAMMA, MCP_GAMMAS, SCAD_A
+from benchmarks.problems import FOLDS, Problem, fold_ids, in_groups
 
 Timed = tuple[np.ndarray, list[float]]
 
@@ -35,9 +38,10 @@ def glmnet(problem: Problem, penalty: str, variant: str, tol: float, seconds: fl
     with tempfile.TemporaryDirectory() as folder:
         for name, values in zip(problem._fields, problem, strict=True):
             values.T.tofile(Path(folder, name))
-        arguments = [Path(__file__).with_name("glmnet.R"), folder, n, p, variant, tol, seconds]
+        script = Path(__file__).with_name("glmnet.R")
+        arguments = [script, folder, n, p, penalty, variant, tol, seconds, FOLDS]
         output = subprocess.check_output(["Rscript", *map(str, arguments)], text=True)
-        coef = np.fromfile(Path(folder, "coef")).reshape(-1, p)
+        coef = np.fromfile(Path(folder, "coef")).reshape(-1, p + (penalty != "lasso"))
     return coef, [float(word) for word in output.split()]
 
 
@@ -52,6 +56,9 @@ def adelie(problem: Problem, penalty: str, variant: str, tol: float, seconds: fl
         "early_exit": False,
         "progress_bar": False,
     }
+    if penalty == "group":
+        starts, sizes = in_groups(problem)
+        options |= {"groups": starts, "penalty": np.sqrt(sizes)}
 
     def solve() -> np.ndarray:
         if variant == "covariance":
@@ -108,14 +115,21 @@ def celer(problem: Problem, penalty: str, variant: str, tol: float, seconds: flo
     return repeat(lambda: celer_path(X, y, "lasso", **options)[1].T, seconds)
 
 
-def skglm(problem: Problem, penalty: str, variant: str, tol: float, seconds: float) -> Timed:
+def skglm(
+    problem: Problem,
+    penalty: str,
+    variant: str,
+    tol: float,
+    seconds: float,
+    gamma: float = MCP_GAMMA,
+) -> Timed:
     from skglm import datafits, penalties, solvers
     from skglm.utils.jit_compilation import compiled_clone
 
     X, y, lams = problem
     shapes = {
         "lasso": lambda: penalties.L1(lams[0]),
-        "mcp": lambda: penalties.MCPenalty(lams[0], MCP_GAMMA),
+        "mcp": lambda: penalties.MCPenalty(lams[0], gamma),
         "scad": lambda: penalties.SCAD(lams[0], SCAD_A),
     }
     shape, loss = compiled_clone(shapes[penalty]()), compiled_clone(datafits.Quadratic())
@@ -141,6 +155,30 @@ def skglm(problem: Problem, penalty: str, variant: str, tol: float, seconds: flo
     return repeat(solve, seconds)
 
 
+def _skglm_fold(problem: Problem, variant: str, tol: float, gamma: float, fold: int) -> np.ndarray:
+    """Give a fold's summed squared errors, or past the last fold the whole data's path."""
+    (X, y, lams), test = problem, fold_ids(problem) == fold
+    mean, spread, centre = X[~test].mean(0), X[~test].std(0), y[~test].mean()
+    X, y = (X - mean) / np.where(spread > 1e-9, spread, np.inf), y - centre
+    coef, _ = skglm(
+        Problem(np.asfortranarray(X[~test]), y[~test], lams), "mcp", variant, tol, 0, gamma
+    )
+    return ((coef @ X[test].T - y[test]) ** 2).sum(1) if test.any() else coef
+
+
+def skglm_search(problem: Problem, penalty: str, variant: str, tol: float, seconds: float) -> Timed:
+    """Cross-validate MCP on two processes, with the solver that is faster on one path."""
+    n, p = problem.X.shape
+    variants = ["working sets", "covariance"][: 1 + (p <= min(n, 100))]
+    best = min(variants, key=lambda name: min(skglm(problem, "mcp", name, tol, 0.2)[1]))
+    jobs = [(problem, best, tol, gamma, fold) for gamma in MCP_GAMMAS for fold in range(FOLDS + 1)]
+    # Forked workers inherit the compiled solvers.
+    with threadpool_limits(1), multiprocessing.get_context("fork").Pool(2) as pool:
+        found, times = repeat(lambda: pool.starmap(_skglm_fold, jobs, chunksize=2), seconds)
+    cells = [found[start : start + FOLDS + 1] for start in range(0, len(found), FOLDS + 1)]
+    return np.vstack([np.column_stack([cell[-1], sum(cell[:-1]) / n]) for cell in cells]), times
+
+
 class Peer(NamedTuple):
     """A solver to compare with. The ``covariance`` variant forms XᵀX, so wide data skips it."""
 
@@ -164,11 +202,21 @@ def _decades(loosest: int, tightest: int) -> list[float]:
     return [10.0**-power for power in range(loosest, tightest + 1)]
 
 
-PEERS = {
+LASSO_PEERS = {
     "glmnet": Peer(glmnet, ["covariance", "naive"], _decades(7, 20), "glmnet"),
     "adelie": Peer(adelie, ["covariance", "one thread", "two threads"], _decades(7, 20), "adelie"),
     "sklearn": Peer(sklearn, ["covariance", "naive"], _decades(3, 12), "sklearn"),
     "lars": Peer(lars, ["covariance", "naive"], [0.0], "sklearn"),
     "celer": Peer(celer, ["pruned", "unpruned"], _decades(3, 14), "celer"),
     "skglm": Peer(skglm, ["covariance", "working sets"], [0.999, 0.5, 0.1], "skglm"),
+}
+PEERS = LASSO_PEERS | {
+    "glmnet-family": Peer(glmnet, ["Newton", "modified.Newton"], _decades(8, 20), "glmnet"),
+    "cv.glmnet": Peer(
+        glmnet,
+        [f"{kind}{cores}" for kind in ("covariance", "naive") for cores in ("+parallel", "")],
+        _decades(9, 20),
+        "glmnet",
+    ),
+    "skglm-search": Peer(skglm_search, ["fastest"], [0.999, 0.5], "skglm"),
 }

@@ -32,10 +32,13 @@ def time_peer(peer: Peer, problem: Problem, penalty: str, limit: float) -> dict[
     n, p = problem.X.shape
     problem = problem._replace(X=np.asfortranarray(problem.X))
     best: dict[str, Any] = {"failure": "uncertified"}
+    tolerances = list(peer.tolerances)
     for variant in peer.variants:
-        if variant == "covariance" and p > 2 * n:
+        if (variant.startswith("covariance") and p > 2 * n) or (
+            variant == "modified.Newton" and penalty != "binomial"
+        ):
             continue
-        for tol in peer.tolerances:
+        for tol in tolerances:
             # The extra seconds cover starting R and handing it the data.
             signal.alarm(int(min(limit, HOPELESS * best.get("seconds", limit) + 3)))
             try:
@@ -49,6 +52,8 @@ def time_peer(peer: Peer, problem: Problem, penalty: str, limit: float) -> dict[
                 break
             verdict = judge(problem, penalty, coef)
             if verdict.excess <= 1:
+                if penalty == "lasso-cv":  # Its variants converge alike, and each run is long.
+                    tolerances = [looser for looser in peer.tolerances if looser <= 10 * tol]
                 if times[0] < 2 * TIMING_SECONDS:
                     times = peer.run(problem, penalty, variant, tol, TIMING_SECONDS + times[0])[1]
                 seconds = float(np.median(times[1:] or times))
@@ -76,7 +81,8 @@ def serve(solver: str) -> None:
             answer = {"failure": "missing"}
         else:
             peer = PEERS[solver]
-            if penalty not in warm:  # Imports and compilation must not count against the limit.
+            if peer.package != "glmnet" and penalty not in warm:
+                # Imports and compilation must not count against the limit.
                 X = np.asfortranarray(problem.X[:, :2])
                 for variant in peer.variants:
                     toy = Problem(X, problem.y, problem.lams[-1] * np.array([0.1, 0.01]))

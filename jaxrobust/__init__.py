@@ -1,6 +1,7 @@
 """Robust statistical learning in pure JAX.
 
-The subpackages ``penalties``, ``linear``, ``boolean`` and ``plot`` load on first use.
+The subpackages ``penalties``, ``linear``, ``estimators``, ``boolean`` and ``plot`` load on first
+use.
 """
 
 import importlib
@@ -8,10 +9,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from jaxrobust import boolean, linear, penalties, plot
+    from jaxrobust import boolean, estimators, linear, penalties, plot
 
 __version__ = "0.1.0"
-__all__ = ["boolean", "linear", "penalties", "plot"]
+__all__ = ["boolean", "estimators", "linear", "penalties", "plot"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -55,6 +55,14 @@ def as_count(name: str, value: Any, least: int, most: int = 2**62) -> int:
     return int(value)
 
 
+def require_key(key: Any) -> None:
+    """Require one JAX key, raw or typed."""
+    if not isinstance(key, jax.Array | np.ndarray) or not (
+        key.shape == () if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else key.ndim == 1
+    ):
+        raise TypeError(f"key must be one JAX key, such as jax.random.key(0), not {key!r}.")
+
+
 def require_choice(name: str, value: Any, choices: Iterable[str]) -> None:
     """Require one of some names."""
     if not isinstance(value, str) or value not in choices:

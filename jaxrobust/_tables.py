@@ -57,7 +57,7 @@ def as_matrix(X: Any, fitted: Columns | None = None) -> tuple[np.ndarray, Column
     if hasattr(X, "columns"):
         return _from_frame(X, fitted)
     if hasattr(X, "toarray"):
-        _require_room(X.shape, "X is sparse, and is made dense")
+        require_room(X.shape, "X is sparse, and is made dense")
         X = X.toarray()
     matrix = as_numbers("X", X)
     return matrix[:, None] if matrix.ndim == 1 else matrix, None
@@ -130,13 +130,14 @@ def _as_number(name: str, entry: Any, shape: tuple[int, ...], position: int) -> 
     return float(entry)
 
 
-def _require_room(shape: tuple[int, ...], reason: str) -> None:
+def require_room(shape: tuple[int, ...], reason: str) -> None:
+    """Refuse an array past the limit, before its memory is taken."""
     entries = np.prod(shape, dtype=float)
     if entries > MAX_DENSE_ENTRIES:
         raise ValueError(
             f"{reason}: {' × '.join(f'{size:,}' for size in shape)} would take "
             f"{entries / 2**27:,.1f} GiB, past the limit of {MAX_DENSE_ENTRIES:,} entries (2 GiB). "
-            "Use fewer rows or columns."
+            "Make it smaller."
         )
 
 
@@ -162,7 +163,7 @@ def _from_frame(X: Any, fitted: Columns | None) -> tuple[np.ndarray, Columns]:
         return as_numbers("X", frame.to_numpy()), fitted
 
     if fitted.indicators.any():
-        _require_room((len(frame), sum(fitted.widths)), "X gets one column for each category level")
+        require_room((len(frame), sum(fitted.widths)), "X gets one column for each category level")
     matrix = np.zeros((len(frame), sum(fitted.widths)), order="F")
     starts, unusable = np.cumsum([0, *fitted.widths])[:-1], []
     for label, known, start in zip(labels, fitted.levels, starts, strict=True):

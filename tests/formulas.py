@@ -74,3 +74,29 @@ def regression(n=40, p=6, seed=0):
     X = rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1))
     y = X[:, :3] @ np.array([3, -2, 1])[:p] + rng.normal(size=n) + 5
     return X * rng.uniform(0.5, 3, p) + rng.normal(size=p), y
+
+
+def responses(X, seed=0):
+    """A response of each family, which depends on the first three columns."""
+    rng, Z = np.random.default_rng(seed), (X - X.mean(0)) / X.std(0)
+    eta = Z[:, :3] @ np.array([1, -0.8, 0.5])
+    noisy = np.column_stack([eta, -eta, 0 * eta]) + rng.gumbel(size=(len(X), 3))
+    return {
+        "gaussian": eta + rng.normal(size=len(X)),
+        "huber": eta + rng.standard_t(1.5, size=len(X)),
+        "binomial": (eta > rng.logistic(size=len(X))) * 1,
+        "poisson": rng.poisson(np.exp(eta / 2)),
+        "multinomial": noisy.argmax(1),
+    }
+
+
+def row_losses(family, y, eta, delta=None):
+    """Each row's loss. The multinomial's predictors are ``[n, K]``."""
+    if family == "multinomial":
+        return np.log(np.exp(eta).sum(1)) - eta[np.arange(len(y)), y]
+    if family == "huber":
+        size = np.abs(y - eta)
+        return np.where(size <= delta, size**2 / 2, delta * (size - delta / 2))
+    if family == "gaussian":
+        return (y - eta) ** 2 / 2
+    return (np.exp(eta) if family == "poisson" else np.logaddexp(0, eta)) - y * eta

@@ -1,6 +1,5 @@
 """The checks on arguments that the Boolean kernels and front doors share."""
 
-import reprlib
 from typing import Any
 
 import jax
@@ -9,24 +8,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrobust._checks import is_traced, require, require_one
+from jaxrobust._checks import as_count, require, require_key
 
 MAX_WIDTH = 2**24
 MAX_TABLE_BITS = 26
 
 Counts = int | tuple[int, ...]
-
-
-def as_count(name: str, value: Any, least: int, most: int = 2**62) -> int:
-    """Give a whole number within its limits. Floats such as 1e6 count."""
-    require_one(name, value)
-    if is_traced(value):
-        raise TypeError(f"{name} fixes a shape, so it cannot be traced by jit, vmap or grad.")
-    condition = f"a whole number from {least} to {most:,}"
-    if isinstance(value, bool | np.bool_) or (isinstance(value, int) and value > most):
-        raise ValueError(f"{name} must be {condition}, but it is {reprlib.repr(value)}.")
-    require(name, value, lambda v: (v >= least) & (v <= most) & (v == np.floor(v)), condition)
-    return int(value)
 
 
 def as_counts(name: str, value: Any, least: int, most: int) -> Counts:
@@ -72,10 +59,7 @@ def as_bits(bits: ArrayLike, n: int | None = None) -> Array:
 
 def as_key(key: Any) -> Array:
     """Give a typed Threefry key that depends on a raw or typed key of any kind."""
-    if not isinstance(key, jax.Array | np.ndarray) or not (
-        key.shape == () if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else key.ndim == 1
-    ):
-        raise TypeError(f"key must be one JAX key, such as jax.random.key(0), not {key!r}.")
+    require_key(key)
     return _rekey(key)
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jaxrobust._checks import as_count
 from jaxrobust._pytree import static
-from jaxrobust.boolean._arguments import MAX_WIDTH, as_count, as_counts
+from jaxrobust.boolean._arguments import MAX_WIDTH, as_counts
 from jaxrobust.boolean._function import sign
 from jaxrobust.boolean._fusion import computed_once
 from jaxrobust.boolean._named import Dictator

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrobust._checks import is_traced, require, require_one
+from jaxrobust._checks import as_count, is_traced, require, require_one
 from jaxrobust._compat import enable_x64, x64_is_on
 from jaxrobust._models import as_apply
 from jaxrobust._pytree import Node, static
-from jaxrobust.boolean._arguments import MAX_WIDTH, as_count, as_counts
+from jaxrobust.boolean._arguments import MAX_WIDTH, as_counts
 from jaxrobust.boolean._function import BooleanFunction
 from jaxrobust.boolean._program import program_digest
 from jaxrobust.boolean._wrap import hashable, on_each_input

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrobust._checks import require, require_concrete, require_one
+from jaxrobust._checks import as_count, require, require_concrete, require_one
 from jaxrobust.boolean import _statistics
-from jaxrobust.boolean._arguments import as_count, as_key
+from jaxrobust.boolean._arguments import as_key
 from jaxrobust.boolean._chain import Chain, has_chain, reads_distance
 from jaxrobust.boolean._noise import Levels
 from jaxrobust.boolean._quenched import Quenched

@@ -15,17 +15,11 @@ import scipy.special
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxrobust._checks import is_traced
+from jaxrobust._checks import as_count, is_traced
 from jaxrobust._compat import enable_x64
 from jaxrobust._pytree import Node
 from jaxrobust.boolean import _spectrum
-from jaxrobust.boolean._arguments import (
-    MAX_TABLE_BITS,
-    MAX_WIDTH,
-    as_bits,
-    as_count,
-    as_probabilities,
-)
+from jaxrobust.boolean._arguments import MAX_TABLE_BITS, MAX_WIDTH, as_bits, as_probabilities
 from jaxrobust.boolean._binomial import binomial_pmf
 
 # Input bits held at once while a truth table is filled.

@@ -11,9 +11,9 @@ import scipy.stats
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxrobust._checks import is_traced, require
+from jaxrobust._checks import as_count, is_traced, require
 from jaxrobust._pytree import static
-from jaxrobust.boolean._arguments import MAX_WIDTH, as_count
+from jaxrobust.boolean._arguments import MAX_WIDTH
 from jaxrobust.boolean._binomial import sample_binomial, traced_pmf
 from jaxrobust.boolean._function import (
     BooleanFunction,

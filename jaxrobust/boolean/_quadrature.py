@@ -17,7 +17,7 @@ import numpy as np
 import scipy.fft
 from jax import Array, lax
 
-from jaxrobust.boolean import _platform
+from jaxrobust import _platform
 from jaxrobust.boolean._binomial import binomial_pmf
 from jaxrobust.boolean._function import BooleanFunction, Known, differ_probability, pair_law
 from jaxrobust.boolean._layer import neuron_chances

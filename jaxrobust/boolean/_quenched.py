@@ -9,10 +9,9 @@ import numpy as np
 from jax import Array
 from scipy.special import xlogy
 
-from jaxrobust._checks import require, require_one
+from jaxrobust._checks import as_count, require, require_one
 from jaxrobust._pytree import static
 from jaxrobust.boolean import _statistics
-from jaxrobust.boolean._arguments import as_count
 from jaxrobust.boolean._deconvolve import share_below
 from jaxrobust.boolean._results import QUANTITIES, Annealed, Result, require_quantity
 from jaxrobust.boolean._sampler import weights_key

@@ -11,10 +11,10 @@ import jax
 import numpy as np
 from jax import Array, lax
 
+from jaxrobust import _platform
+from jaxrobust._checks import as_count
 from jaxrobust._compat import enable_x64, x64_is_on
 from jaxrobust._progress import Progress
-from jaxrobust.boolean import _platform
-from jaxrobust.boolean._arguments import as_count
 from jaxrobust.boolean._function import require_signs
 from jaxrobust.boolean._sampler import MOST_BLOCKS, Block, Sampler, ceil_div
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxrobust._checks import require, require_concrete
-from jaxrobust.boolean._arguments import as_count, as_key, as_probabilities, require_list
+from jaxrobust._checks import as_count, require, require_concrete
+from jaxrobust.boolean._arguments import as_key, as_probabilities, require_list
 from jaxrobust.boolean._noise import Independent, Masks, Single
 from jaxrobust.boolean._runner import run
 from jaxrobust.boolean._simulation import Simulation

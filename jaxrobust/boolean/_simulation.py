@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrobust import _platform
 from jaxrobust._compat import x64_is_on
 from jaxrobust._pytree import static
-from jaxrobust.boolean import _lookup, _packed, _platform
+from jaxrobust.boolean import _lookup, _packed
 from jaxrobust.boolean._conv import ConvNet
 from jaxrobust.boolean._dense import DenseNet
 from jaxrobust.boolean._noise import Masks

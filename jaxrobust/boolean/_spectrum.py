@@ -15,9 +15,9 @@ import scipy.linalg
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxrobust import _platform
 from jaxrobust._checks import is_traced
 from jaxrobust._precision import matmul
-from jaxrobust.boolean import _platform
 from jaxrobust.boolean._arguments import MAX_TABLE_BITS, require_list, require_probability
 
 # Inputs transformed by one matrix product. More cost more arithmetic, fewer more passes.

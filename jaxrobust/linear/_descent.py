@@ -13,6 +13,7 @@ Retries are iterations like any other, not inner loops: that halves the time to 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxrobust.linear._goal import Goal, Point
@@ -37,7 +38,12 @@ class Method(NamedTuple):
     """How to descend; fixed while tracing."""
 
     newton: bool
-    damping: float = _DAMPING
+    # Strong damping keeps rounding errors from moving the fit along directions of no curvature.
+    damped: bool = False
+
+    def damping(self, dtype: np.dtype) -> float:
+        eps = float(jnp.finfo(dtype).eps)
+        return eps**0.55 if self.damped else _DAMPING * eps
 
 
 class Outcome(NamedTuple):
@@ -133,7 +139,7 @@ def _descend_smoothly(
             crosses = kinked & (groups.total(coef * (coef + direction)) < 0)
             direction, caution = jnp.where(crosses, -coef, direction), None
         else:
-            damping = method.damping * jnp.finfo(coef.dtype).eps * diagonal
+            damping = method.damping(coef.dtype) * diagonal
             direction, caution = _newton(
                 quadratic, goal, state, state.caution, subgradient, curvature, damping
             )

@@ -9,7 +9,7 @@ On concrete data only the stages that fall due are run, and so compiled.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,12 +24,13 @@ from jaxrobust.linear._goal import Point
 from jaxrobust.linear._loss import GramLoss, Loss, largest_gram, take
 from jaxrobust.linear._reduce import reduce_together
 from jaxrobust.linear._refine import Memory, minimize, remember
+from jaxrobust.linear._rows import RowLoss
 from jaxrobust.linear._task import Model, Task, check, set_up
 from jaxrobust.penalties import Penalty
 
 # Strengths per pass. More share the cost of a check; fewer lose less to a missed column.
 _WINDOW = 16
-# With so few columns that none can be missed, passes are longer.
+# Where no column can be missed, and a pass is cheap to check or dear to start, passes are longer.
 _LONG_WINDOW = 50
 _SMALLEST_WORKING_SET = 256
 # A working set doubles once the support fills this share of it.
@@ -111,23 +112,56 @@ def follow(
     loss: Loss, model: Model, penalty: Penalty, lams: ArrayLike | None, report: Report | None = None
 ) -> tuple[Task, Points]:
     """Solve each positive strength of the decreasing ``lams``, or of the default grid."""
-    stages = _stages(loss)
-    if (len(stages) == 1 and _entries(loss) < _ENTRIES_PER_CALL) or is_traced(
+    if (len(_stages(loss)) == 1 and _entries(loss) < _ENTRIES_PER_CALL) or is_traced(
         loss, model, penalty, lams
     ):
         return _follow_at_once(loss, model, penalty, lams)
 
     loss = jax.device_put(loss)
     task, progress = _begin(loss, model, penalty, lams)
+    return task, _drive(partial(_run_stage, loss, task), progress, loss, report)
+
+
+def follow_abreast(
+    losses: list[Loss], models: Model, penalties: Penalty, lams: ArrayLike, report: Report
+) -> tuple[Task, Points]:
+    """Solve F losses under G penalties as one batch, which is what an accelerator needs.
+
+    The models and the results start with the axes ``[F, G]``; the penalties and ``lams`` with G.
+    """
+    stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *losses)
+    task, progress = _begin_abreast(stacked, models, penalties, lams)
+    return task, _drive(partial(_run_abreast, stacked, task), progress, losses[0], report)
+
+
+def _drive(
+    run: Callable[..., _Progress], progress: _Progress, loss: Loss, report: Report | None
+) -> Points:
+    """Run each stage for as long as any lane needs it."""
     passes = max(1, _ENTRIES_PER_CALL // _entries(loss))
-    first = cursor = np.array(progress.cursor)
-    for stage in stages:
-        while stage.is_due(cursor):
-            progress = _run_stage(loss, task, progress, passes, stage)
-            cursor = np.array(progress.cursor)
+    first = cursor = np.array(progress.cursor).T
+    for stage in _stages(loss):
+        while stage.is_due(cursor).any():
+            progress = run(progress, passes, stage)
+            cursor = np.array(progress.cursor).T
             if report is not None:
-                report(1 - float(_Cursor(*cursor).remaining / _Cursor(*first).remaining))
-    return task, progress.points
+                report(
+                    1 - float(_Cursor(*cursor).remaining.sum() / _Cursor(*first).remaining.sum())
+                )
+    return progress.points
+
+
+@jax.jit
+def _begin_abreast(*arguments: Any) -> tuple[Task, _Progress]:
+    return jax.vmap(jax.vmap(_begin, (None, 0, 0, 0)), (0, 0, None, None))(*arguments)
+
+
+@partial(jax.jit, static_argnames="stage", donate_argnames="progress")
+def _run_abreast(
+    loss: Loss, task: Task, progress: _Progress, max_passes: Array, stage: _Stage
+) -> _Progress:
+    run = partial(_run_stage, max_passes=max_passes, stage=stage)
+    return jax.vmap(jax.vmap(run, (None, 0, 0)))(loss, task, progress)
 
 
 @jax.jit
@@ -135,7 +169,7 @@ def _follow_at_once(
     loss: Loss, model: Model, penalty: Penalty, lams: ArrayLike | None
 ) -> tuple[Task, Points]:
     task, progress = _begin(loss, model, penalty, lams)
-    for stage in _stages(loss):
+    for stage in _stages(loss, all_compiled=True):
         progress = _run_stage(loss, task, progress, 4 * _PATIENCE * task.ladder.length, stage)
     return task, progress.points
 
@@ -149,7 +183,7 @@ def _has_few_rows(loss: Loss) -> bool:
     return not isinstance(loss, GramLoss) and loss.rank <= _NEWTON_COLUMNS
 
 
-def _stages(loss: Loss) -> list[_Stage]:
+def _stages(loss: Loss, all_compiled: bool = False) -> list[_Stage]:
     """List the stages in the order in which a path can need them."""
     p = len(loss.diagonal)
     if p <= _NEWTON_COLUMNS:
@@ -157,9 +191,10 @@ def _stages(loss: Loss) -> list[_Stage]:
     smallest = 2 * _NEWTON_COLUMNS if _has_few_rows(loss) else _SMALLEST_WORKING_SET
     sizes = [smallest << doublings for doublings in range(p.bit_length())]
     sizes = [size for size in sizes if 1.5 * size <= p]
-    # Past the last Gram matrix, sizes grow faster: only dense penalties get this far.
-    small = [size for size in sizes if size <= largest_gram(loss.rank)]
-    sizes = small + sizes[len(small) :: 3]
+    if all_compiled:
+        # Past the last Gram matrix, which few paths reach, sizes then grow faster.
+        small = [size for size in sizes if size <= largest_gram(loss.rank)]
+        sizes = small + sizes[len(small) :: 3]
     return [_Stage(size, newton, size == p) for size in [*sizes, p] for newton in (False, True)]
 
 
@@ -171,9 +206,10 @@ def _begin(
     task, (null, top, sparse) = set_up(loss, model, penalty, lams)
     count, p, dtype = len(task.ladder.lams), len(null.coef), null.coef.dtype
     support = jnp.where(sparse, ((task.factors == 0) & task.used).sum(dtype=jnp.int32), p)
+    few = _has_few_rows(loss) and model.labels is None
     return task, _Progress(
         Points(jnp.zeros((count, p), dtype), jnp.zeros(count, dtype), jnp.zeros(count, bool)),
-        _Cursor(task.ladder.length, support, stalled=sparse & _has_few_rows(loss)).pack(),
+        _Cursor(task.ladder.length, support, stalled=sparse & few).pack(),
         _Trail(null, top, velocity=jnp.zeros(p, dtype)),
         draft=null.coef,
         drafted=jnp.bool_(False),
@@ -203,7 +239,8 @@ def _run_stage(
 def _take_pass(loss: Loss, task: Task, progress: _Progress, stage: _Stage) -> _Progress:
     cursor, old = _Cursor(*progress.cursor), progress.trail
     columns = None if stage.largest else lax.top_k(progress.priority, stage.size)[1]
-    lanes = lax.iota(jnp.int32, _LONG_WINDOW if stage.size <= _NEWTON_COLUMNS else _WINDOW)
+    long = stage.size <= _NEWTON_COLUMNS or (stage.largest and isinstance(loss, RowLoss))
+    lanes = lax.iota(jnp.int32, _LONG_WINDOW if long else _WINDOW)
     lams, slots = task.ladder.at(task.ladder.length - cursor.remaining + lanes)
     sweep = _sweep(loss, task, progress, stage, columns, lams)
     points, gradient = check(loss, task, lams, sweep.coef, columns)

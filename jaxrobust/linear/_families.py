@@ -75,6 +75,10 @@ class Family(Node):
     def curvature(self, y: Any, eta: Any) -> Curvature:
         raise NotImplementedError
 
+    def model_curvature(self, y: Array, eta: Array) -> Curvature:
+        """Give the curvature that Newton steps should assume."""
+        return self.curvature(y, eta)
+
     def excess(self, y: Array, eta: Array, step: Array, before: Array, after: Array) -> Array:
         """Bound each row's rise above its tangent, from the slopes at both ends of a step.
 
@@ -144,9 +148,11 @@ class Huber(Family):
         return jnp.clip(eta - y, -self.delta, self.delta)
 
     def curvature(self, y: Any, eta: Any) -> Curvature:
-        xp, size = _space(eta), abs(eta - y)
-        far = _OUTLIER_CURVATURE * self.delta / xp.where(size > 0, size, 1)
-        return Curvature(xp.where(size <= self.delta, 1, far))
+        return Curvature((abs(eta - y) <= self.delta).astype(eta.dtype))
+
+    def model_curvature(self, y: Array, eta: Array) -> Curvature:
+        size = abs(eta - y)
+        return Curvature(jnp.where(size <= self.delta, 1, _OUTLIER_CURVATURE * self.delta / size))
 
     def excess(self, y: Array, eta: Array, step: Array, before: Array, after: Array) -> Array:
         return ((after - before) * (eta + step - y - (before + after) / 2))[0]

@@ -5,12 +5,13 @@ Without groups each operation reduces to its scalar form, and costs nothing extr
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-_IN_BOUNDS = "promise_in_bounds"
+# For indices that are known to be in range. Checking them costs more than the gather does.
+UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Groups(NamedTuple):
@@ -39,9 +40,8 @@ class Groups(NamedTuple):
         """Give each column its group's sum."""
         if self.ids is None:
             return values
-        sums = jnp.zeros_like(values).at[self.ids]
-        sums = sums.add(values, mode=_IN_BOUNDS, wrap_negative_indices=False)
-        return sums.at[self.ids].get(mode=_IN_BOUNDS, wrap_negative_indices=False)
+        sums = jnp.zeros_like(values).at[self.ids].add(values, **UNCHECKED)
+        return sums.at[self.ids].get(**UNCHECKED)
 
     def norm(self, values: Array) -> Array:
         """Give each column its group's Euclidean norm."""

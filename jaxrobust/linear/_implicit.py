@@ -4,13 +4,15 @@ Off the support a coefficient stays at zero under a small change, so its derivat
 it, the implicit function theorem gives one linear system with the objective's Hessian.
 """
 
-from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
 
+from jaxrobust.linear._descent import Method
 from jaxrobust.linear._goal import Goal, Point
 from jaxrobust.linear._groups import Groups
 from jaxrobust.linear._rows import RowLoss
@@ -19,54 +21,68 @@ from jaxrobust.penalties import Penalty
 _MAX_ITERATIONS = 2000
 
 
-def differentiable(
-    loss: RowLoss, penalty: Penalty, groups: Groups, lams: Array, used: Array, coef: Array
-) -> Array:
-    """Give the stationary point ``coef``, as a function of the loss, the penalty and ``lams``."""
-    goal = lax.stop_gradient(Goal(penalty, groups, lams, groups.total(loss.diagonal), 0 * lams))
-    active = used & ((groups.norm(coef) > 0) | ~goal.kinked())
-    eps = float(jnp.finfo(coef.dtype).eps)
+class Objective(NamedTuple):
+    """All that a solution depends on, besides its strength."""
 
-    def stationarity(at: Array) -> Array:
+    loss: RowLoss
+    penalty: Penalty
+    groups: Groups
+    factors: Array
+    used: Array
+
+    def stationarity(self, active: Array, lam: Array, coef: Array) -> Array:
+        """Give the gradient on the active columns, and the coefficient itself on the others."""
         # A norm has no derivative at zero, so there the penalty is evaluated just beside it.
-        beside = at + jnp.where(groups.norm(coef) > 0, 0, jnp.where(active, eps**2, 1))
-        slope = penalty.slope(groups.norm(beside), lams)
-        pull = groups.rescale(beside, lambda c: jnp.where(c < 0, -slope, slope))
-        return jnp.where(active, loss.gradient(jnp.where(active, at, 0)) + pull, at)
-
-    def solve_linear(hessian: Callable[[Array], Array], rhs: Array) -> Array:
-        local = lax.stop_gradient(loss).on(None)
-        quadratic = local.quadratic_at(local.predictor(coef))
-        diagonal = groups.share(groups.total(quadratic.diagonal))
-        bend = goal.derivatives(Point(coef, jnp.zeros_like(coef)))[1].convex()
-        shift = bend.map(lambda value: value + eps**0.55 * diagonal)
-
-        def precondition(vector: Array) -> Array:
-            if not local.forms_hessian:
-                return vector / diagonal
-            return jnp.where(active, quadratic.solve(active, shift, vector), vector)
-
-        def system(vector: Array) -> Array:
-            return hessian(vector) + eps * diagonal * vector
-
-        return cg(system, rhs, tol=eps**0.8, maxiter=_MAX_ITERATIONS, M=precondition)[0]
-
-    return lax.custom_root(stationarity, coef, lambda _, start: start, solve_linear)
+        nudge = jnp.where(active, float(jnp.finfo(coef.dtype).eps) ** 2, 1.0)
+        beside = coef + jnp.where(self.groups.norm(lax.stop_gradient(coef)) > 0, 0, nudge)
+        slope = self.penalty.slope(self.groups.norm(beside), lam * self.factors)
+        pull = self.groups.rescale(beside, lambda c: jnp.where(c < 0, -slope, slope))
+        return jnp.where(active, self.loss.gradient(jnp.where(active, coef, 0)) + pull, coef)
 
 
-@jax.jit
-def differentiable_path(
-    loss: RowLoss,
-    penalty: Penalty,
-    groups: Groups,
-    lams: Array,
-    factors: Array,
-    used: Array,
-    coef: Array,
+@jax.custom_jvp
+def differentiable(objective: Objective, lams: Array, coef: Array) -> Array:
+    """Give a stack of stationary points, as a function of the objective and the strengths."""
+    return coef
+
+
+@differentiable.defjvp
+def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (objective, lams, _), (d_objective, d_lams, _) = primals, tangents
+    coef = differentiable(*primals)
+
+    def change(point: tuple[Array, Array, Array]) -> Array:
+        lam, d_lam, coef = point
+        goal = Goal(
+            objective.penalty, objective.groups, lam * objective.factors, 1 + 0 * coef, coef
+        )
+        active = objective.used & ((goal.groups.norm(coef) > 0) | ~goal.kinked())
+        pushed = partial(Objective.stationarity, active=active, coef=coef)
+        push = jax.jvp(lambda of, at: pushed(of, lam=at), (objective, lam), (d_objective, d_lam))[1]
+        hessian = jax.linearize(partial(objective.stationarity, active, lam), coef)[1]
+        solve = partial(_solve, objective.loss, goal, active, coef)
+        return lax.custom_linear_solve(hessian, -push, solve, symmetric=True)
+
+    return coef, lax.map(change, (lams, d_lams, coef))
+
+
+def _solve(
+    loss: RowLoss, goal: Goal, active: Array, coef: Array, hessian: Any, rhs: Array
 ) -> Array:
-    """Do the same for each strength in turn."""
+    """Solve by conjugate gradients, preconditioned with the engine's Newton system."""
+    local, eps = loss.on(None), float(jnp.finfo(coef.dtype).eps)
+    quadratic = local.quadratic_at(local.predictor(coef))
+    diagonal = goal.groups.share(goal.groups.total(quadratic.diagonal))
+    bend = goal.derivatives(Point(coef, 0 * coef))[1].convex()
+    damping = Method(newton=True, damped=True).damping(coef.dtype) * diagonal
+    shift = bend.map(lambda value: value + damping)
 
-    def one(point: tuple[Array, Array]) -> Array:
-        return differentiable(loss, penalty, groups, point[0] * factors, used, point[1])
+    def precondition(vector: Array) -> Array:
+        if not local.forms_hessian:
+            return vector / diagonal
+        return jnp.where(active, quadratic.solve(active, shift, vector), vector)
 
-    return lax.map(one, (lams, coef))
+    def system(vector: Array) -> Array:
+        return hessian(vector) + eps * diagonal * vector
+
+    return cg(system, rhs, tol=eps**0.8, maxiter=_MAX_ITERATIONS, M=precondition)[0]

@@ -16,7 +16,7 @@ from jaxrobust.linear._certificate import DEFAULT_TOL, Status
 from jaxrobust.linear._direct import ridge, with_unpenalized
 from jaxrobust.linear._engine import follow
 from jaxrobust.linear._families import Family, Gaussian, Huber, Multinomial, as_family
-from jaxrobust.linear._implicit import differentiable_path
+from jaxrobust.linear._implicit import Objective, differentiable
 from jaxrobust.linear._options import as_offset, check_options, check_shapes, require_even_factors
 from jaxrobust.linear._support import room_for, statuses
 from jaxrobust.linear._traced import Data, as_squares, prepare, unpenalized
@@ -215,9 +215,8 @@ def _finish(
     lams = jnp.where(valid, lams, 0)
     if differentiate:
         penalty = penalty.for_response(jnp.where(model.variance > 0, model.variance, 1))  # type: ignore[operator]
-        coef = differentiable_path(
-            rows, penalty, data.groups, lams, model.factors, model.used, coef
-        )
+        objective = Objective(rows, penalty, data.groups, model.factors, model.used)  # type: ignore[arg-type]
+        coef = differentiable(objective, lams, coef)
     runs = jnp.where(valid[:, None], coef, jnp.nan).reshape(len(lams), len(rows.y), -1)
     if len(rows.y) > 1:
         # Of the multinomial's equivalent unpenalised coefficients, pick those that sum to zero.

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrobust._precision import matmul
-from jaxrobust.linear._groups import Bend
+from jaxrobust.linear._groups import UNCHECKED, Bend
 
 if TYPE_CHECKING:
     from jaxrobust.linear._rows import Local
@@ -97,7 +97,7 @@ class Factored(NamedTuple):
     diagonal: Array
 
     def product(self, direction: Array) -> Array:
-        return matmul(matmul(direction, self.X.T) / len(self.X), self.X)
+        return matmul(matmul(self.X, direction) / len(self.X), self.X)
 
     def solve(self, active: Array, shift: Bend, rhs: Array) -> Array:
         # Woodbury's identity leaves an n × n system. It divides by the shift, hence the floor.
@@ -165,11 +165,7 @@ def take(array: Array, columns: Array | None) -> Array:
 
 def take_rows(matrix: Array, rows: Array | None) -> Array:
     """Pick along the first axis; None picks all."""
-    return (
-        matrix
-        if rows is None
-        else matrix.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    )
+    return matrix if rows is None else matrix.at[rows].get(**UNCHECKED)
 
 
 def _submatrix(matrix: Array, columns: Array) -> Array:

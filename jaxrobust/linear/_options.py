@@ -48,7 +48,7 @@ def require_even_factors(factors: Any, groups: Any) -> None:
     """Require one finite factor in each group, where both are given and concrete."""
     if factors is None or groups is None or is_traced(factors, groups):
         return
-    first: dict[int, int] = {}
+    first: dict[Any, Any] = {}
     for column in np.flatnonzero(np.isfinite(factors)):
         if factors[other := first.setdefault(groups[column], column)] != factors[column]:
             raise ValueError(

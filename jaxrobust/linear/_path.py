@@ -55,7 +55,7 @@ class Path:
     family: Family = dataclasses.field(default=Gaussian())
     classes: np.ndarray | None = None
 
-    def arrays(self) -> dict[str, np.ndarray]:
+    def arrays(self) -> dict[str, Any]:
         """Give the fields that hold something for each point, by name."""
         names = "lams", "coef", "intercept", "status", "residual"
         return {name: getattr(self, name) for name in names}
@@ -168,7 +168,9 @@ class Path:
             offset = as_offset(as_numbers("offset", offset), len(X), runs)
         elif self.has_offset:
             raise ValueError("This model was fitted with an offset, so predict needs offset too.")
-        eta = predictors(self, X, offset)
+        eta = predictors(self.coef, self.intercept, X, offset).reshape(
+            *np.shape(self.lams), -1, len(X)
+        )
         if kind == "class" and self.classes is not None:
             return self.classes[eta.argmax(-2) if self._by_class else (eta[..., 0, :] > 0) * 1]
         values = eta if kind == "link" else self.family.mean(eta)
@@ -181,18 +183,11 @@ class Path:
         multinomial has a row for each class at each point.
         """
         pandas = import_extra("pandas", "pandas")
-        spare = (1,) * (self.lams.ndim - len(grid_shape(self.penalty)))
-        fields = {name: values.reshape(values.shape + spare) for name, values in self.grid.items()}
-        fields |= {"lam": self.lams, "nonzero": self.nonzero, "converged": self.converged}
-        fields |= {"residual": self.residual}
-        if self._by_class:
-            fields = {name: np.expand_dims(values, -1) for name, values in fields.items()}
-            fields["class"] = np.asarray(self.classes)
-        fields["intercept"], shape = self.intercept, np.shape(self.intercept)
-        summary = {name: np.broadcast_to(values, shape).ravel() for name, values in fields.items()}
+        fields = {"converged": self.converged, "residual": self.residual}
+        summary = tabulate(self, **fields, intercept=self.intercept)
         names = [f"coef:{name}" if name in summary else name for name in self.names]
         coef = pandas.DataFrame(self.coef.reshape(-1, len(names)), columns=names)
-        return pandas.concat([pandas.DataFrame(summary), coef], axis=1)
+        return pandas.concat([summary, coef], axis=1)
 
     def __repr__(self) -> str:
         def span(values: np.ndarray, form: str) -> str:
@@ -222,14 +217,36 @@ class Path:
         return dataclasses.replace(self, **{name: v[index] for name, v in self.arrays().items()})
 
 
-def predictors(path: Path, X: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
-    """Give the linear predictors ``[..., K, n]`` of rows that have been checked."""
-    coef, support = path.coef.reshape(-1, X.shape[1]), slice(None)
+def predictors(
+    coef: np.ndarray, intercept: np.ndarray, X: np.ndarray, offset: np.ndarray | None
+) -> np.ndarray:
+    """Give the linear predictors of checked rows, with the models and classes along one axis."""
+    coef, support = coef.reshape(-1, X.shape[1]), slice(None)
     if len(used := np.flatnonzero(coef.any(0))) < X.shape[1] / 4:
         support = used  # type: ignore[assignment]
-    eta = coef[:, support] @ X[:, support].T + np.reshape(path.intercept, (-1, 1))
-    eta = eta.reshape(*np.shape(path.lams), -1, len(X))
-    return eta if offset is None else eta + offset
+    eta = coef[:, support] @ X[:, support].T + np.reshape(intercept, (-1, 1))
+    return eta if offset is None else (eta.reshape(-1, *offset.shape) + offset).reshape(eta.shape)
+
+
+def tabulate(path: Path, **fields: np.ndarray) -> "pd.DataFrame":
+    """Give a table of values for each point, or for each class or coefficient of each point."""
+    shape = max((np.shape(values) for values in fields.values()), key=len)
+    keys = path.grid | {"lam": path.lams}
+    if shape == path.coef.shape:
+        names = np.fromiter(path.names, object, len(path.names))
+        keys["name"] = np.broadcast_to(names, shape)
+    else:
+        keys["nonzero"] = path.nonzero
+    if len(shape) > np.ndim(path.lams) and np.ndim(path.intercept) > np.ndim(path.lams):
+        keys["class"] = np.broadcast_to(np.asarray(path.classes), path.intercept.shape)
+
+    def flat(values: np.ndarray) -> np.ndarray:
+        spare = (1,) * (len(shape) - np.ndim(values))
+        return np.broadcast_to(np.reshape(values, np.shape(values) + spare), shape).ravel()
+
+    return import_extra("pandas", "pandas").DataFrame(
+        {k: flat(v) for k, v in (keys | fields).items()}
+    )
 
 
 def _flatten(path: Path) -> tuple[list[tuple[Any, Any]], Any]:

@@ -92,9 +92,9 @@ def read_factors(
         found = _look_up("penalty_factor", given, columns, p)
         named = np.array(list(found), int)
         values = np.asarray(as_vector("penalty_factor", list(found.values())))
-        by_group = np.sqrt(np.bincount(labels))
-        by_group[labels[named[values < np.inf]]] = values[values < np.inf]
-        factors = by_group[labels]
+        shared = np.sqrt(np.bincount(labels))
+        shared[labels[named[values < np.inf]]] = values[values < np.inf]
+        factors = shared[labels]
         factors[named] = values
     else:
         factors = np.asarray(as_vector("penalty_factor", given))

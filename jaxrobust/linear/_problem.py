@@ -70,6 +70,15 @@ class Problem:
             return np.ones(len(self.X), int)
         return weights.astype(int)
 
+    def count_units(self, masks: np.ndarray) -> np.ndarray:
+        """Count the penalised columns in each mask, with a group as one."""
+        masks = masks & (self.factors > 0)
+        if self.groups is None:
+            return masks.sum(-1)
+        order = np.argsort(self.groups)
+        starts = np.flatnonzero(np.diff(self.groups[order], prepend=-1))
+        return np.logical_or.reduceat(masks[..., order], starts, axis=-1).sum(-1)
+
 
 def read_problem(
     caller: str,

@@ -80,6 +80,8 @@ def minimize(
     assert memory is not None
     family, y, price = local.loss.family, local.loss.y, _price(local)
 
+    method = method._replace(damped=True)
+
     def worst_of(point: Point) -> Array:
         return (goal.violations(point) / goal.tolerance).max()
 
@@ -99,7 +101,9 @@ def minimize(
         # Only changes pass through X, so its rounding to float32 leaves the gradient accurate.
         turn = local.backward(slopes - memory.slopes)
         excess = family.excess(y, memory.eta, shift, memory.slopes, slopes)
-        linear = (step * point.gradient + goal.charges(point.coef, coef)).sum()
+        # The gradient is known only to within a share of the tolerance.
+        linear = step * point.gradient - jnp.abs(step) * goal.tolerance / 8
+        linear = (linear + goal.charges(point.coef, coef)).sum()
         accepted = linear + matmul(excess, local.loss.weights) <= 0
 
         trial = Point(coef, point.gradient + turn)
@@ -137,7 +141,8 @@ def _renewed(local: Local, memory: Memory, price: int) -> Memory:
         return memory._replace(fresh=jnp.bool_(True))
 
     def form(memory: Memory) -> Memory:
-        hessian = local.hessian(memory.eta)
+        # Tying eta to the flag keeps the compiler from moving this out of the loop.
+        hessian = local.hessian(jnp.where(memory.fresh, 0, memory.eta))
         return memory._replace(hessian=hessian, waste=jnp.int32(0), fresh=jnp.bool_(True))
 
     # Under vmap, lax.cond would run its branch even if no lane needs it.

@@ -94,7 +94,7 @@ class Local(NamedTuple):
 
     def hessian(self, eta: Array) -> Array:
         """Form the Hessian at these predictors."""
-        own, coupling = self.loss.family.curvature(self.loss.y, eta)
+        own, coupling = self.loss.family.model_curvature(self.loss.y, eta)
         root = jnp.sqrt(self.loss.weights)[None]
 
         def gram(X: Array, factors: Array) -> Array:
@@ -115,7 +115,7 @@ class Local(NamedTuple):
         if hessian is not None:
             hessian = inflation.astype(hessian.dtype) * hessian
             return Gram(hessian, jnp.maximum(hessian.diagonal().astype(eta.dtype), least))
-        curvature = self.loss.family.curvature(self.loss.y, eta)
+        curvature = self.loss.family.model_curvature(self.loss.y, eta)
         diagonal = self._replace(X=self.X**2).backward(curvature.diagonal)
         return Unformed(self, curvature, inflation, jnp.maximum(inflation * diagonal, least))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
@@ -83,7 +84,9 @@ class Sample:
         needed, n = columns.sum() - self._spare(columns), len(self.problem.X)
         if not columns.any():
             return np.zeros(len(design.used))
-        unique = needed <= n and int(least_squares(design.matrix(columns), np.zeros(n))[1]) >= needed
+        unique = (
+            needed <= n and int(least_squares(design.matrix(columns), np.zeros(n))[1]) >= needed
+        )
         if unique and not self._escapes(design.used, self.unpenalized):
             return self._centred(self.unpenalized)
         penalized = design.lay_out(columns, False)
@@ -98,7 +101,7 @@ class Sample:
         if columns is None:
             return 0
         complete = sum(
-            bool(problem.X[:, used & (columns.owners == owner)].any(1)[self._weighted].all())
+            bool(problem.X[:, used & (columns.owners == owner)][self._weighted].any(1).all())
             for owner, levels in enumerate(columns.levels)
             if levels is not None
         )
@@ -203,7 +206,7 @@ def stack(paths: list[Path], penalty: Penalty, shape: tuple[int, ...]) -> Path:
     """Join the paths of a grid's cells."""
     if not shape:
         return paths[0]
-    fields = {
+    fields: dict[str, Any] = {
         name: np.reshape([getattr(path, name) for path in paths], shape + np.shape(first))
         for name, first in paths[0].arrays().items()
     }

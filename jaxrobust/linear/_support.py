@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -54,8 +55,7 @@ def fit_columns(
     lams = jnp.where(take(mask, columns), 0, limits.max**0.75).astype(start.dtype)
     tolerance = jnp.maximum(limits.eps**0.75 * scale * jnp.sqrt(local.diagonal), limits.tiny)
     goal = Goal(Lasso(), Groups(), lams, local.diagonal, tolerance)
-    # Strong damping keeps rounding errors from moving the fit along collinear columns.
-    method = Method(newton=True, damping=float(limits.eps) ** -0.45)
+    method = Method(newton=True, damped=True)
     memory, limit = remember(local, coef), jnp.int32(_MAX_ITERATIONS)
     coef = minimize(local, memory, goal, point, 0 * coef, limit, method)[0].point.coef
     residual = jnp.where(mask, jnp.abs(loss.gradient(coef, columns)), 0).max()
@@ -91,7 +91,7 @@ def escapes(loss: RowLoss, free: ArrayLike, coef: ArrayLike, size: int) -> Array
     return jnp.where(loss.weights[None] > 0, drain, 0).max() > _DRAINED
 
 
-def statuses(loss: Loss, task: Task, points: Points, count: ArrayLike, some_free: bool) -> Array:
+def statuses(loss: Loss, task: Task, points: Points, count: ArrayLike, some_free: bool) -> Any:
     """Give each point's `Status`; the first ``count`` have been solved.
 
     ``some_free`` is false if at most the intercept is without a penalty, at every strength.

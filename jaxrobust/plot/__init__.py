@@ -2,9 +2,13 @@
 
 from jaxrobust.plot._boolean import histogram, phase_diagram, sensitivity, spectrum
 from jaxrobust.plot._paths import coefficients, grid, thresholding
+from jaxrobust.plot._selection import cv_curve, cv_surface, frequencies
 
 __all__ = [
     "coefficients",
+    "cv_curve",
+    "cv_surface",
+    "frequencies",
     "grid",
     "histogram",
     "phase_diagram",

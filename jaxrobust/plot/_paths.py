@@ -30,22 +30,28 @@ def coefficients(path: Path, ax: "Axes | None" = None, *, named: int = 8) -> "Ax
     if path.lams.ndim != 1 or path.grid:
         raise ValueError("coefficients draws one path. Of a grid, pick one with path[g].")
     ax, path = axes(ax), path[np.argsort(-path.lams)]
-    nonzero = path.coef != 0
-    order = np.lexsort((-np.abs(path.coef).max(0), nonzero.argmax(0)))
+    coef, names = path.coef.reshape(len(path.lams), -1), list(path.names)
+    if path.coef.ndim == 3:
+        names = [f"{name} ({label})" for label in np.asarray(path.classes) for name in names]
+    nonzero = coef != 0
+    order = np.lexsort((-np.abs(coef).max(0), nonzero.argmax(0)))
     order = order[nonzero.any(0)[order]]
-    coef = np.where(path.converged[:, None], path.coef, np.nan)[:, order]
-    marker = "o" if len(path.lams) == 1 else None
-    # A gap between each two curves lets thousands of them be drawn as one line.
-    rest = np.pad(coef[:, named:], ((0, 1), (0, 0)), constant_values=np.nan)
-    lams = np.tile(np.append(path.lams, np.nan), rest.shape[1])
-    ax.plot(lams, rest.T.ravel(), color="0.75", linewidth=0.7, marker=marker)
-    lines = [ax.plot(path.lams, curve, marker=marker)[0] for curve in coef.T[:named]]
-    names = path.names
-    legend(ax, lines, (names[column] for column in order[:named]))
+    coef = np.where(path.converged[:, None], coef, np.nan)[:, order]
+    curves(ax, path.lams, coef, [names[column] for column in order[:named]])
     ax.set_ylabel("coefficient")
     ax.set_title(repr(path.penalty), parse_math=False)
-    _strength_axis(ax, path.lams)
     return ax
+
+
+def curves(ax: "Axes", lams: np.ndarray, values: np.ndarray, names: Sequence[object]) -> None:
+    """Draw each column of values against the strength: the named ones in colour, the rest grey."""
+    marker, named = "o" if len(lams) == 1 else None, len(names)
+    # A gap between each two curves lets thousands of them be drawn as one line.
+    rest = np.pad(values[:, named:], ((0, 1), (0, 0)), constant_values=np.nan)
+    repeated = np.tile(np.append(lams, np.nan), rest.shape[1])
+    ax.plot(repeated, rest.T.ravel(), color="0.75", linewidth=0.7, marker=marker)
+    legend(ax, [ax.plot(lams, curve, marker=marker)[0] for curve in values.T[:named]], names)
+    strength_axis(ax, lams)
 
 
 def grid(
@@ -80,7 +86,7 @@ def grid(
     ticks = [", ".join(f"{leaf[row]:.3g}" for leaf in path.grid.values()) for row in rows]
     ax.set_yticks(rows, ticks)
     ax.set_ylabel(", ".join(path.grid), parse_math=False)
-    _strength_axis(ax, path.lams)
+    strength_axis(ax, path.lams)
     return ax
 
 
@@ -103,15 +109,16 @@ def thresholding(
     """
     penalties = [penalties] if isinstance(penalties, Penalty) else list(penalties)
     points = np.linspace(-5, 5, 1001) * (lam * step or 1) if z is None else np.asarray(z, float)
-    curves = [penalty.prox(points, lam, step) for penalty in penalties]
+    maps = [penalty.prox(points, lam, step) for penalty in penalties]
     ax = axes(ax)
     ax.plot(points, points, color="0.75", linestyle=":")
-    legend(ax, [ax.plot(points, curve)[0] for curve in curves], map(repr, penalties))
+    legend(ax, [ax.plot(points, curve)[0] for curve in maps], map(repr, penalties))
     ax.set(xlabel="z", ylabel="prox(z)")
     return ax
 
 
-def _strength_axis(ax: "Axes", lams: np.ndarray) -> None:
+def strength_axis(ax: "Axes", lams: np.ndarray) -> None:
+    """Make the horizontal axis one of strengths, which fall to the right."""
     if lams.all():
         ax.set_xscale("log")
     elif lams.any():

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from jaxrobust import _platform
 from jaxrobust import boolean as B
-from jaxrobust.boolean import _platform, _quadrature, _sampler
+from jaxrobust.boolean import _quadrature, _sampler
 from tests.enumeration import assert_within_errors
 
 KEY = jax.random.key(5)

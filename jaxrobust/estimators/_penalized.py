@@ -1,0 +1,230 @@
+"""Penalised linear models behind scikit-learn's interface."""
+
+import numbers
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from jaxrobust._checks import require_choice
+from jaxrobust._tables import as_labels
+from jaxrobust.linear import Huber, cross_validate, fit_path
+from jaxrobust.linear._certificate import DEFAULT_TOL
+from jaxrobust.linear._cv import RULES
+from jaxrobust.linear._families import as_family
+from jaxrobust.penalties import EWL, Penalty
+from jaxrobust.penalties._base import grid_shape
+
+_PATH_OPTIONS = (
+    "groups",
+    "penalty_factor",
+    "standardize",
+    "fit_intercept",
+    "adaptive",
+    "relax",
+    "tol",
+)
+
+
+class _Penalized(BaseEstimator):
+    """Everything but the family."""
+
+    def __init__(
+        self,
+        penalty: Penalty | None = None,
+        lam: Any = None,
+        *,
+        cv: Any = 10,
+        rule: str = "min",
+        metric: str | None = None,
+        groups: Any = None,
+        penalty_factor: Any = None,
+        standardize: Any = True,
+        fit_intercept: bool = True,
+        adaptive: float = 0.0,
+        relax: bool = False,
+        tol: float = DEFAULT_TOL,
+        random_state: Any = 0,
+    ) -> None:
+        self.penalty, self.lam, self.cv, self.rule, self.metric = penalty, lam, cv, rule, metric
+        self.groups, self.penalty_factor, self.standardize = groups, penalty_factor, standardize
+        self.fit_intercept, self.adaptive, self.relax = fit_intercept, adaptive, relax
+        self.tol, self.random_state = tol, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _read(self, X: Any, reset: bool) -> Any:
+        """Check X as scikit-learn does. A frame is left whole, for its names and categories."""
+        if not hasattr(X, "columns"):
+            options = {"accept_sparse": True, "ensure_all_finite": False}
+            return validate_data(self, X, reset=reset, **options)
+        if reset or self.model_.columns is None:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        return X
+
+    def _target(self, y: Any) -> Any:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        return y if np.ndim(y) == 1 else column_or_1d(y, warn=True)
+
+    def _fit(self, X: Any, y: Any, fold_groups: Any, **options: Any) -> None:
+        require_choice("rule", self.rule, RULES)
+        options |= {name: getattr(self, name) for name in _PATH_OPTIONS} | {"lams": self.lam}
+        if self.lam is not None and np.size(self.lam) == 1 and not grid_shape(self.penalty):  # type: ignore[arg-type]
+            self.cv_ = None
+            self.model_ = fit_path(
+                X, y, EWL() if self.penalty is None else self.penalty, **options
+            )[0]
+        else:
+            folds, seed, weights = self.cv, self.random_state, options["sample_weight"]
+            if isinstance(folds, numbers.Integral):
+                rows = len(y) if weights is None else np.count_nonzero(weights)
+                if rows == 1:
+                    raise ValueError("Cross-validation needs more than 1 sample. Give lam instead.")
+                folds = min(int(folds), max(rows, 2))
+            if not isinstance(seed, numbers.Integral):
+                seed = check_random_state(seed).randint(2**31)
+            options |= {"metric": self.metric, "fold_groups": fold_groups}
+            self.cv_ = cross_validate(X, y, self.penalty, folds, seed, **options)
+            self.model_ = self.cv_.select(self.rule)
+        self.penalty_, self.lam_ = self.model_.penalty, float(self.model_.lams)
+
+    def _predict(self, X: Any, offset: Any, kind: str) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return self.model_.predict(self._read(X, reset=False), offset, kind=kind)
+
+
+class PenalizedRegressor(RegressorMixin, _Penalized):
+    """A penalised regression, cross-validated unless one strength and one penalty are given.
+
+    Args:
+        penalty: A penalty, or a grid of them. The default is `cross_validate`'s search, or
+            ``EWL()`` if ``lam`` is one number.
+        lam: One strength, or the strengths to search.
+        family: ``"gaussian"``, ``"poisson"``, ``"huber"`` or a `Huber`.
+        cv: The ``folds`` of `cross_validate`. A count is cut to the number of rows.
+        rule: ``"min"`` or ``"1se"``.
+        metric: As for `cross_validate`.
+        random_state: Fixes the folds.
+        groups, penalty_factor, standardize, fit_intercept, adaptive, relax, tol: As for `fit_path`.
+
+    Attributes:
+        coef_, intercept_: The model, on the data's own scale. ``model_.names`` names ``coef_``.
+        penalty_, lam_: What was chosen.
+        model_: The model as a `Path` of one point, with its certificate.
+        cv_: The `CrossValidation`, or None.
+
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(100, 4))
+    >>> print(PenalizedRegressor().fit(X, 3 * X[:, 1] + 1).coef_.round(3))
+    [0. 3. 0. 0.]
+    """
+
+    def __init__(
+        self,
+        penalty: Penalty | None = None,
+        lam: Any = None,
+        *,
+        family: str | Huber = "gaussian",
+        cv: Any = 10,
+        rule: str = "min",
+        metric: str | None = None,
+        groups: Any = None,
+        penalty_factor: Any = None,
+        standardize: Any = True,
+        fit_intercept: bool = True,
+        adaptive: float = 0.0,
+        relax: bool = False,
+        tol: float = DEFAULT_TOL,
+        random_state: Any = 0,
+    ) -> None:
+        super().__init__(
+            penalty,
+            lam,
+            cv=cv,
+            rule=rule,
+            metric=metric,
+            groups=groups,
+            penalty_factor=penalty_factor,
+            standardize=standardize,
+            fit_intercept=fit_intercept,
+            adaptive=adaptive,
+            relax=relax,
+            tol=tol,
+            random_state=random_state,
+        )
+        self.family = family
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family == "poisson"
+        return tags
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, fold_groups: Any = None
+    ) -> Self:
+        """Fit the model. ``fold_groups`` goes to a splitter such as ``GroupKFold``."""
+        if as_family(self.family).labelled:
+            raise ValueError(f"For family={self.family!r}, use PenalizedClassifier.")
+        X, y = self._read(X, reset=True), self._target(y)
+        self._fit(X, y, fold_groups, family=self.family, sample_weight=sample_weight, offset=offset)
+        self.coef_, self.intercept_ = self.model_.coef, float(self.model_.intercept)
+        return self
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Give the mean of y. A frame's columns are matched by name."""
+        return self._predict(X, offset, "response")
+
+
+class PenalizedClassifier(ClassifierMixin, _Penalized):
+    """A penalised logistic regression, which is multinomial for more than two classes.
+
+    It takes the arguments of `PenalizedRegressor` except ``family``, and has its attributes and
+    ``classes_``. ``coef_`` is ``[1, p]`` for two classes and ``[K, p]`` for more.
+
+    >>> import numpy as np
+    >>> from jaxrobust.penalties import Lasso
+    >>> X = np.random.default_rng(0).normal(size=(100, 4))
+    >>> model = PenalizedClassifier(Lasso(), 0.1).fit(X, np.where(X[:, 1] > 0, "up", "down"))
+    >>> print(model.predict([[0, 2, 0, 0], [0, -2, 0, 0]]))
+    ['up' 'down']
+    """
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, fold_groups: Any = None
+    ) -> Self:
+        """Fit the model. ``fold_groups`` goes to a splitter such as ``GroupKFold``."""
+        X, y = self._read(X, reset=True), as_labels("y", self._target(y))
+        weighed = np.shape(sample_weight) == y.shape
+        classes = np.unique(y[np.asarray(sample_weight) != 0] if weighed else y)
+        family = "multinomial" if len(classes) > 2 else "binomial"
+        self._fit(X, y, fold_groups, family=family, sample_weight=sample_weight, offset=offset)
+        self.classes_ = self.model_.classes
+        self.coef_ = np.atleast_2d(self.model_.coef)
+        self.intercept_ = np.atleast_1d(self.model_.intercept)
+        return self
+
+    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Give the second class's log odds, or for more classes each one's linear predictor."""
+        return self._predict(X, offset, "link")
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Give each class's log probability, in the order of ``classes_``."""
+        eta = self.decision_function(X, offset)
+        return log_softmax(eta if eta.ndim == 2 else np.column_stack([0 * eta, eta]), axis=1)
+
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Give each class's probability, in the order of ``classes_``."""
+        return np.exp(self.predict_log_proba(X, offset))
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Give the likeliest label. A frame's columns are matched by name."""
+        return self._predict(X, offset, "class")
