@@ -1,5 +1,6 @@
 """Penalised linear models behind scikit-learn's interface."""
 
+import dataclasses
 import numbers
 from typing import Any, Self
 
@@ -11,13 +12,16 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from jaxrobust._checks import require_choice
 from jaxrobust._tables import as_labels
-from jaxrobust.linear import Huber, cross_validate, fit_path
+from jaxrobust.linear import CrossValidation, Huber, Path, cross_validate, fit_path
 from jaxrobust.linear._certificate import DEFAULT_TOL
 from jaxrobust.linear._cv import RULES
 from jaxrobust.linear._families import as_family
+from jaxrobust.linear._jobs import Jobs
+from jaxrobust.linear._problem import read_problem
 from jaxrobust.penalties import EWL, Penalty
 from jaxrobust.penalties._base import grid_shape
 
+_FINAL_TOL = 1e-11
 _PATH_OPTIONS = (
     "groups",
     "penalty_factor",
@@ -27,6 +31,17 @@ _PATH_OPTIONS = (
     "relax",
     "tol",
 )
+
+
+def _precise(X: Any, y: Any, penalty: Penalty, options: Any) -> Path | None:
+    """Fit the weakest strength far more tightly than a search needs, or give None if that fails.
+
+    scikit-learn expects equivalent data to give predictions that agree to seven digits.
+    """
+    problem = read_problem("fit", X, y, penalty, **options)
+    path = Jobs(dataclasses.replace(problem, tol=min(problem.tol, _FINAL_TOL)), "fit").fit()
+    model = path[path.lams.argmin()]
+    return model if model.converged else None
 
 
 class _Penalized(BaseEstimator):
@@ -73,29 +88,33 @@ class _Penalized(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        return y if np.ndim(y) == 1 else column_or_1d(y, warn=True)
+        flat = isinstance(y, list | tuple) or len(getattr(y, "shape", ())) == 1
+        return y if flat and np.ndim(y) == 1 else column_or_1d(np.asarray(y), warn=True)
 
     def _fit(self, X: Any, y: Any, fold_groups: Any, **options: Any) -> None:
         require_choice("rule", self.rule, RULES)
         options |= {name: getattr(self, name) for name in _PATH_OPTIONS} | {"lams": self.lam}
         if self.lam is not None and np.size(self.lam) == 1 and not grid_shape(self.penalty):  # type: ignore[arg-type]
-            self.cv_ = None
-            self.model_ = fit_path(
-                X, y, EWL() if self.penalty is None else self.penalty, **options
-            )[0]
+            self.cv_, penalty = None, EWL() if self.penalty is None else self.penalty
+            self.model_ = _precise(X, y, penalty, options) or fit_path(X, y, penalty, **options)[0]
         else:
-            folds, seed, weights = self.cv, self.random_state, options["sample_weight"]
-            if isinstance(folds, numbers.Integral):
-                rows = len(y) if weights is None else np.count_nonzero(weights)
-                if rows == 1:
-                    raise ValueError("Cross-validation needs more than 1 sample. Give lam instead.")
-                folds = min(int(folds), max(rows, 2))
-            if not isinstance(seed, numbers.Integral):
-                seed = check_random_state(seed).randint(2**31)
-            options |= {"metric": self.metric, "fold_groups": fold_groups}
-            self.cv_ = cross_validate(X, y, self.penalty, folds, seed, **options)
-            self.model_ = self.cv_.select(self.rule)
+            self.cv_ = self._cross_validate(X, y, fold_groups, options)
+            chosen, lams = self.cv_.select(self.rule), self.cv_.lams[self.cv_.index()[:-1]]
+            model = _precise(X, y, chosen.penalty, options | {"lams": lams[lams >= chosen.lams]})
+            self.model_ = model if model and (model.support == chosen.support).all() else chosen
         self.penalty_, self.lam_ = self.model_.penalty, float(self.model_.lams)
+
+    def _cross_validate(self, X: Any, y: Any, fold_groups: Any, options: Any) -> CrossValidation:
+        folds, seed, weights = self.cv, self.random_state, options["sample_weight"]
+        if isinstance(folds, numbers.Integral):
+            rows = len(y) if weights is None else np.count_nonzero(np.asarray(weights))
+            if rows == 1:
+                raise ValueError("Cross-validation needs more than 1 sample. Give lam instead.")
+            folds = min(int(folds), max(int(rows), 2))
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31)
+        extra: Any = {"metric": self.metric, "fold_groups": fold_groups}
+        return cross_validate(X, y, self.penalty, folds, int(seed), **options, **extra)
 
     def _predict(self, X: Any, offset: Any, kind: str) -> np.ndarray:
         check_is_fitted(self, "model_")
@@ -203,8 +222,8 @@ class PenalizedClassifier(ClassifierMixin, _Penalized):
     ) -> Self:
         """Fit the model. ``fold_groups`` goes to a splitter such as ``GroupKFold``."""
         X, y = self._read(X, reset=True), as_labels("y", self._target(y))
-        weighed = np.shape(sample_weight) == y.shape
-        classes = np.unique(y[np.asarray(sample_weight) != 0] if weighed else y)
+        weights = np.asarray(sample_weight)
+        classes = np.unique(y[weights != 0] if weights.shape == y.shape else y)
         family = "multinomial" if len(classes) > 2 else "binomial"
         self._fit(X, y, fold_groups, family=family, sample_weight=sample_weight, offset=offset)
         self.classes_ = self.model_.classes

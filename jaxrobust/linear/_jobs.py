@@ -11,12 +11,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from jaxrobust import _platform
 from jaxrobust._compat import enable_x64
@@ -41,6 +42,24 @@ _ACCELERATOR_ENTRIES = 2**23
 Draw = Callable[[int], np.ndarray]
 # Takes a resample's number, a cell of the penalty's grid, and their path. Any thread may call it.
 Consume = Callable[[int, int, Path], None]
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def _pool(workers: int, progress: Progress) -> Iterator[ThreadPoolExecutor]:
+    """Give threads that have the cores to themselves: BLAS's own would spin against them."""
+    # The progress is closed first, which stops the threads on an error or an interrupt.
+    shared = max(1, (os.cpu_count() or 1) // workers)
+    with (
+        _libraries().limit(limits=shared, user_api="blas"),
+        ThreadPoolExecutor(workers) as pool,
+        progress,
+    ):
+        yield pool
 
 
 class Jobs:
@@ -171,7 +190,7 @@ class Jobs:
             found = jax.device_get(follow_abreast(losses, models, stacked(cells), ladders, report))
             list(pool.map(finish, np.ndindex(len(samples), len(cells))))
 
-        with ThreadPoolExecutor(os.cpu_count()) as pool, bar, self.scope():
+        with _pool(min(os.cpu_count() or 1, size), bar) as pool, self.scope():
             for start in range(0, count, size):
                 solve(range(start, min(start + size, count)), pool)
 
@@ -202,7 +221,6 @@ class Jobs:
 
         if count * cells == 1:
             return run(0)
-        # The progress is closed first, which stops the threads on an error or an interrupt.
-        workers = min(os.cpu_count() or 1, self._held() * cells)
-        with ThreadPoolExecutor(workers) as pool, progress:
+        workers = min(os.cpu_count() or 1, count * cells, self._held() * cells)
+        with _pool(workers, progress) as pool:
             list(pool.map(run, range(count * cells)))

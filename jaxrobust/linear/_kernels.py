@@ -226,5 +226,7 @@ def _finish(
     intercept = data.y_centre + runs[..., -1] - matmul(coef, data.x_mean)
     if len(rows.y) == 1:
         coef, intercept = coef[:, 0], intercept[:, 0]
+    else:
+        intercept -= intercept.mean(1, keepdims=True)
     status = jnp.where(valid, status, int(Status.INVALID)).astype(jnp.int8)
     return Solution(coef, intercept, status, jnp.where(valid, residual, jnp.nan))

@@ -47,7 +47,7 @@ def read_standardize(given: Any, columns: Columns | None, p: int) -> np.ndarray:
         found = _look_up("standardize", given, columns, p)
         given = [found.get(place, flag) for place, flag in enumerate(default)]
     flags = np.asarray(given)
-    if flags.dtype.kind not in "biu" or not np.isin(flags, (0, 1)).all():
+    if flags.dtype.kind not in "biu" or ((flags != 0) & (flags != 1)).any():
         raise TypeError(
             f"standardize must be True or False, or one for each column, not {given!r}."
         )

@@ -33,7 +33,7 @@ def as_ladder(lams: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray | 
         return None, slice(None)
     distinct, places = np.unique(-lams, return_inverse=True)
     # Padding with zeros, which are skipped, lets any number of strengths share one program.
-    return np.pad(-distinct, (0, -len(distinct) % GRID_SIZE)), places
+    return np.append(-distinct, np.zeros(-len(distinct) % GRID_SIZE)), places
 
 
 class Sample:

@@ -23,7 +23,7 @@ YS = responses(X)
 def test_the_choice_is_that_of_cross_validate():
     model, cv = PenalizedRegressor(rule="1se").fit(X, Y), cross_validate(X, Y)
     assert (model.lam_, model.penalty_) == (cv.lam_1se, cv.penalty)
-    assert_allclose(model.predict(X), cv.select("1se").predict(X))
+    assert_allclose(model.predict(X), cv.select("1se").predict(X), atol=1e-4)
     grouped = PenalizedRegressor(P.EWL([2, 9]), 0.1, cv=GroupKFold(3))
     assert grouped.fit(X, Y, fold_groups=np.arange(60) // 7).cv_.scores.shape == (3, 2, 1)
 
@@ -31,7 +31,7 @@ def test_the_choice_is_that_of_cross_validate():
 def test_a_given_strength_is_not_cross_validated():
     offset = np.linspace(0, 1, 60)
     model = PenalizedRegressor(lam=0.1, family="poisson").fit(X, YS["poisson"], offset=offset)
-    expected = fit_path(X, YS["poisson"], P.EWL(), 0.1, "poisson", offset=offset)
+    expected = fit_path(X, YS["poisson"], P.EWL(), 0.1, "poisson", offset=offset, tol=1e-11)
     assert model.cv_ is None
     assert_allclose(model.predict(X, offset), expected.predict(X, offset)[0])
 
