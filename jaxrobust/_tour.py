@@ -51,6 +51,23 @@ def paths(axes: Sequence[Any]) -> None:
     plot.grid(grid, error(grid), axes[2], label="held-out RMSE").set_title("EWL over λ × γ")
 
 
+def selection(axes: Sequence[Any]) -> None:
+    """Choose λ and γ for a classifier, and find the features that half-samples agree on."""
+    datasets = import_extra("sklearn.datasets", "scikit-learn")
+    X, y = datasets.load_breast_cancer(return_X_y=True, as_frame=True)
+    y, held_out = y.map({0: "malignant", 1: "benign"}), np.arange(len(y)) % 3 == 0
+    train = X[~held_out], y[~held_out]
+    print(f"Breast tumours: {len(train[1])} to fit, {held_out.sum()} held out.\n")
+    cv = linear.cross_validate(*train, folds=5, family="binomial")
+    accuracy = np.mean(cv.predict(X[held_out], kind="class") == y[held_out])
+    stable = linear.stability_selection(*train, family="binomial", false_selections=2)
+    print(f"{cv}\n  held-out accuracy: {accuracy:.1%}\n\n{stable}\n")
+
+    plot.cv_curve(cv, axes[0]).set_title("Cross-validating a logistic model")
+    plot.cv_surface(cv, axes[1]).set_title("The same over λ × γ; blank where separated")
+    plot.frequencies(stable, axes[2]).set_title("Stability selection")
+
+
 def noise_sensitivity(axes: Sequence[Any]) -> None:
     """Measure how random sign networks respond to flipped input bits."""
     key, net, levels = jax.random.key(0), boolean.DenseNet(n=256, depth=8), [0.001, 0.01, 0.1]

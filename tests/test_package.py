@@ -53,5 +53,6 @@ def test_the_tour(tmp_path):
     output = python("-X", "utf8", "-m", "jaxrobust", "--figure", tmp_path / "tour.png")
     assert "500 converged" in output
     assert "Lasso()" in output
+    assert "CrossValidation of 800 points" in output
     assert "0.127037" in output
     assert (tmp_path / "tour.png").read_bytes().startswith(b"\x89PNG")
