@@ -81,6 +81,9 @@ class _Penalized(BaseEstimator):
             return validate_data(self, X, reset=reset, **options)
         if reset or self.model_.columns is None:
             validate_data(self, X, reset=reset, skip_check_array=True)
+        if reset and all(isinstance(label, str) for label in X.columns):
+            # scikit-learn 1.6 finds no names in a recent polars frame.
+            self.feature_names_in_ = np.array(list(X.columns), object)
         return X
 
     def _target(self, y: Any) -> Any:

@@ -85,8 +85,7 @@ def _bends(penalty: Penalty, labels: Any, used: Any, lams: Any, coef: Any) -> tu
     def bend(lams: Any, coef: Any) -> tuple[Bend, Any]:
         groups = Groups.of(labels, used, len(used), coef)
         goal = Goal(penalty, groups, lams, jnp.ones_like(coef), 0 * coef)
-        free = used & ((groups.norm(coef) > 0) | ~goal.kinked())
-        return goal.derivatives(Point(coef, 0 * coef))[1].convex(), free
+        return goal.derivatives(Point(coef, 0 * coef))[1].convex(), used & goal.movable(coef)
 
     return jax.vmap(bend)(lams, coef)
 

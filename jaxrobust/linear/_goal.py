@@ -41,14 +41,22 @@ class Goal(NamedTuple):
             return kinked | jnp.isinf(self.penalty.curvature(zero, self.lams))
         return kinked
 
+    def movable(self, coef: Array) -> Array:
+        """Tell which coefficients a small change of the gradient would move."""
+        return (self.groups.norm(coef) > 0) | ~self.kinked()
+
+    def pull(self, coef: Array) -> Array:
+        """Give the penalty's gradient, where the coefficients are not zero."""
+        slope = self.penalty.slope(self.groups.norm(coef), self.lams)
+        return self.groups.rescale(coef, lambda c: jnp.where(c < 0, -slope, slope))
+
     def subgradient(self, point: Point) -> Array:
         """Give the objective's subgradient of least size."""
         coef, gradient = point
         size = self.groups.norm(coef)
         slope = self.penalty.slope(size, self.lams)
         at_zero = self.groups.rescale(gradient, lambda g: g - jnp.clip(g, -slope, slope))
-        pull = self.groups.rescale(coef, lambda c: jnp.where(c < 0, -slope, slope))
-        return jnp.where(size == 0, at_zero, gradient + pull)
+        return jnp.where(size == 0, at_zero, gradient + self.pull(coef))
 
     def derivatives(self, point: Point) -> tuple[Array, Bend]:
         """Give the least subgradient, and the penalty's Hessian."""

@@ -30,14 +30,40 @@ class Objective(NamedTuple):
     factors: Array
     used: Array
 
-    def stationarity(self, active: Array, lam: Array, coef: Array) -> Array:
+    def goal(self, lam: Array) -> Goal:
+        ones = jnp.ones_like(self.factors)
+        return Goal(self.penalty, self.groups, lam * self.factors, ones, 0 * ones)
+
+    def active(self, lam: Array, coef: Array) -> Array:
+        return self.used & self.goal(lam).movable(coef)
+
+    def stationarity(self, lam: Array, active: Array, coef: Array) -> Array:
         """Give the gradient on the active columns, and the coefficient itself on the others."""
         # A norm has no derivative at zero, so there the penalty is evaluated just beside it.
         nudge = jnp.where(active, float(jnp.finfo(coef.dtype).eps) ** 2, 1.0)
         beside = coef + jnp.where(self.groups.norm(lax.stop_gradient(coef)) > 0, 0, nudge)
-        slope = self.penalty.slope(self.groups.norm(beside), lam * self.factors)
-        pull = self.groups.rescale(beside, lambda c: jnp.where(c < 0, -slope, slope))
-        return jnp.where(active, self.loss.gradient(jnp.where(active, coef, 0)) + pull, coef)
+        gradient = self.loss.gradient(jnp.where(active, coef, 0)) + self.goal(lam).pull(beside)
+        return jnp.where(active, gradient, coef)
+
+    def solve(self, lam: Array, active: Array, coef: Array, rhs: Array) -> Array:
+        """Invert the Hessian by conjugate gradients, preconditioned with the engine's system."""
+        local, eps = self.loss.on(None), float(jnp.finfo(coef.dtype).eps)
+        quadratic = local.quadratic_at(local.predictor(coef))
+        diagonal = self.groups.share(self.groups.total(quadratic.diagonal))
+        bend = self.goal(lam).derivatives(Point(coef, 0 * coef))[1].convex()
+        damping = Method(newton=True, damped=True).damping(coef.dtype) * diagonal
+        shift = bend.map(lambda value: value + damping)
+        hessian = jax.linearize(partial(self.stationarity, lam, active), coef)[1]
+
+        def precondition(vector: Array) -> Array:
+            if not local.forms_hessian:
+                return vector / diagonal
+            return jnp.where(active, quadratic.solve(active, shift, vector), vector)
+
+        def system(vector: Array) -> Array:
+            return hessian(vector) + eps * diagonal * vector
+
+        return cg(system, rhs, tol=eps**0.8, maxiter=_MAX_ITERATIONS, M=precondition)[0]
 
 
 @jax.custom_jvp
@@ -48,41 +74,16 @@ def differentiable(objective: Objective, lams: Array, coef: Array) -> Array:
 
 @differentiable.defjvp
 def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (objective, lams, _), (d_objective, d_lams, _) = primals, tangents
-    coef = differentiable(*primals)
+    (objective, lams, _), coef = primals, differentiable(*primals)
+    active = jax.vmap(objective.active)(lams, coef)
 
-    def change(point: tuple[Array, Array, Array]) -> Array:
-        lam, d_lam, coef = point
-        goal = Goal(
-            objective.penalty, objective.groups, lam * objective.factors, 1 + 0 * coef, coef
-        )
-        active = objective.used & ((goal.groups.norm(coef) > 0) | ~goal.kinked())
-        pushed = partial(Objective.stationarity, active=active, coef=coef)
-        push = jax.jvp(lambda of, at: pushed(of, lam=at), (objective, lam), (d_objective, d_lam))[1]
-        hessian = jax.linearize(partial(objective.stationarity, active, lam), coef)[1]
-        solve = partial(_solve, objective.loss, goal, active, coef)
-        return lax.custom_linear_solve(hessian, -push, solve, symmetric=True)
+    def stationarity(objective: Objective, lams: Array, coef: Array) -> Array:
+        return jax.vmap(objective.stationarity)(lams, active, coef)
 
-    return coef, lax.map(change, (lams, d_lams, coef))
+    def solve(_: object, rhs: Array) -> Array:
+        # One strength at a time, so that only one Hessian is held.
+        return lax.map(lambda point: objective.solve(*point), (lams, active, coef, rhs))
 
-
-def _solve(
-    loss: RowLoss, goal: Goal, active: Array, coef: Array, hessian: Any, rhs: Array
-) -> Array:
-    """Solve by conjugate gradients, preconditioned with the engine's Newton system."""
-    local, eps = loss.on(None), float(jnp.finfo(coef.dtype).eps)
-    quadratic = local.quadratic_at(local.predictor(coef))
-    diagonal = goal.groups.share(goal.groups.total(quadratic.diagonal))
-    bend = goal.derivatives(Point(coef, 0 * coef))[1].convex()
-    damping = Method(newton=True, damped=True).damping(coef.dtype) * diagonal
-    shift = bend.map(lambda value: value + damping)
-
-    def precondition(vector: Array) -> Array:
-        if not local.forms_hessian:
-            return vector / diagonal
-        return jnp.where(active, quadratic.solve(active, shift, vector), vector)
-
-    def system(vector: Array) -> Array:
-        return hessian(vector) + eps * diagonal * vector
-
-    return cg(system, rhs, tol=eps**0.8, maxiter=_MAX_ITERATIONS, M=precondition)[0]
+    push = jax.jvp(partial(stationarity, coef=coef), primals[:2], tangents[:2])[1]
+    hessian = jax.linearize(partial(stationarity, objective, lams), coef)[1]
+    return coef, lax.custom_linear_solve(hessian, -push, solve, symmetric=True)
