@@ -49,7 +49,8 @@ def as_count(name: str, value: Any, least: int, most: int = 2**62) -> int:
     if is_traced(value):
         raise TypeError(f"{name} fixes a shape, so it cannot be traced by jit, vmap or grad.")
     condition = f"a whole number from {least} to {most:,}"
-    if isinstance(value, bool | np.bool_) or (isinstance(value, int) and value > most):
+    is_key = isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    if is_key or isinstance(value, bool | np.bool_) or (isinstance(value, int) and value > most):
         raise ValueError(f"{name} must be {condition}, but it is {reprlib.repr(value)}.")
     require(name, value, lambda v: (v >= least) & (v <= most) & (v == np.floor(v)), condition)
     return int(value)

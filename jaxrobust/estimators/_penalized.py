@@ -19,9 +19,9 @@ from jaxrobust.linear._families import as_family
 from jaxrobust.linear._jobs import Jobs
 from jaxrobust.linear._problem import read_problem
 from jaxrobust.penalties import EWL, Penalty
-from jaxrobust.penalties._base import grid_shape
+from jaxrobust.penalties._base import grid_shape, require_penalty
 
-_FINAL_TOL = 1e-11
+_FOLDS, _FINAL_TOL = 10, 1e-11
 _PATH_OPTIONS = (
     "groups",
     "penalty_factor",
@@ -74,6 +74,15 @@ class _Penalized(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, and a penalty's own as in ``penalty__gamma``."""
+        inner = {k[9:]: params.pop(k) for k in list(params) if k.startswith("penalty__")}
+        super().set_params(**params)
+        if inner:
+            require_penalty(self.penalty)
+            self.penalty = dataclasses.replace(self.penalty, **inner)  # type: ignore[type-var]
+        return self
+
     def _read(self, X: Any, reset: bool) -> Any:
         """Check X as scikit-learn does. A frame is left whole, for its names and categories."""
         if not hasattr(X, "columns"):
@@ -109,6 +118,7 @@ class _Penalized(BaseEstimator):
 
     def _cross_validate(self, X: Any, y: Any, fold_groups: Any, options: Any) -> CrossValidation:
         folds, seed, weights = self.cv, self.random_state, options["sample_weight"]
+        folds = _FOLDS if folds is None else folds
         if isinstance(folds, numbers.Integral):
             rows = len(y) if weights is None else np.count_nonzero(np.asarray(weights))
             if rows == 1:

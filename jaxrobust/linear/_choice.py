@@ -15,8 +15,8 @@ def lowest(path: Path, values: np.ndarray, allowed: np.ndarray) -> tuple[Any, ..
     allowed = allowed & ~np.isnan(values) & (values < np.inf)
     if not allowed.any():
         raise ValueError(
-            "No point can be selected: each failed to converge, is perfectly separated or has no "
-            "score. Try Lasso() with a penalty on every column, or larger strengths."
+            "No point can be selected: each failed to converge, has no finite score, or is ruled "
+            "out. Try larger strengths, or Lasso() with a penalty on every column."
         )
     least = values[allowed].min()
     tied = allowed & (values <= least + _TIED * abs(np.nan_to_num(least)))

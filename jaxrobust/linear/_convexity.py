@@ -16,6 +16,7 @@ from jaxrobust.linear._design import standardize
 from jaxrobust.linear._goal import Goal, Point
 from jaxrobust.linear._groups import Bend, Groups
 from jaxrobust.linear._loss import GramLoss
+from jaxrobust.linear._metrics import row_deviances
 from jaxrobust.linear._path import Path, predictors
 from jaxrobust.linear._problem import read_problem
 from jaxrobust.linear._sample import Sample
@@ -149,7 +150,8 @@ def local_shapes(sample: Sample, path: Path) -> Iterator[tuple[float, float, boo
             df = _trace(matrix[np.ix_(inside, inside)], bend, sizes[inside])
             convex = _outweighs(matrix / np.outer(sizes, sizes), depths / sizes**2)
         intercept = problem.fit_intercept and width == p
-        yield np.average(family.deviance(problem.y, eta), weights=weights), df + intercept, convex
+        deviances = row_deviances(family, problem.y, eta, weights)
+        yield np.average(deviances, weights=weights), df + intercept, convex
 
 
 def _as_sparse(bend: Bend) -> Any:

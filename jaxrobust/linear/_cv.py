@@ -55,18 +55,23 @@ class CrossValidation:
 
     @property
     def converged(self) -> np.ndarray:
-        """Whether each point converged in every fit. No other point is ever selected."""
+        """Whether each point converged in every fit."""
         return self.status == int(Status.CONVERGED)
+
+    @property
+    def allowed(self) -> np.ndarray:
+        """Whether each point can be selected: the converged, or if there are none the separated."""
+        return self.converged if self.converged.any() else self.status == int(Status.SEPARATED)
 
     def index(self, rule: str = "min") -> tuple[Any, ...]:
         """Give the position of the model that `select` gives."""
         require_choice("rule", rule, RULES)
         losses = -self.mean if self.metric == "auc" else self.mean
-        best = lowest(self.path, losses, self.converged)
+        best = lowest(self.path, losses, self.allowed)
         if rule == "min":
             return best
         row = best[:-1]
-        near = self.converged[row] & (losses[row] <= losses[best] + np.nan_to_num(self.se[best]))
+        near = self.allowed[row] & (losses[row] <= losses[best] + np.nan_to_num(self.se[best]))
         return (*row, np.where(near, self.lams[row], -1).argmax())
 
     def select(self, rule: str = "min") -> Path:
@@ -117,7 +122,7 @@ class CrossValidation:
             lines.append(f"  {rule}: {scored}, {describe(self.path[at])}")
         for code in Status.SEPARATED, Status.NOT_CONVERGED:
             if count := np.count_nonzero(self.status == int(code)):
-                lines.append(f"  left out: {count} {code.name.lower().replace('_', ' ')}")
+                lines.append(f"  flagged: {count} {code.name.lower().replace('_', ' ')}")
         return "\n".join(lines)
 
 
@@ -196,10 +201,8 @@ def cross_validate(
     path = jobs.fit(splits.train, consume)
     scores = scores.reshape(-1, *path.lams.shape)
     status = np.vstack([status.reshape(scores.shape), path.status[None]])
-    # A failure outranks a separation, which is expected of a bounded penalty and needs no warning.
     failed = (status == int(Status.NOT_CONVERGED)).any(0)
     status = np.where(failed, Status.NOT_CONVERGED, status.max(0)).astype(np.int8)
-    warn_of_failures(status, path.lams, separation=False)
     # Splits that test the same rows again add no information.
     independent = np.count_nonzero(shares) / tested[tested > 0].mean()
     with np.errstate(all="ignore"):
@@ -208,7 +211,12 @@ def cross_validate(
         spread = np.average((counted - mean) ** 2, axis=0, weights=shares)
         se = np.sqrt(spread / (independent - 1)) if independent > 1 else np.nan * spread
     result = CrossValidation(path, mean, se, scores, status, metric)
-    result.index()
+    # Separation is to be expected of a bounded penalty. It needs a warning only if it matters.
+    best, losses = result.index(), -mean if metric == "auc" else mean
+    better = (status == int(Status.SEPARATED)) & (
+        losses < losses[best] - 2 * np.nan_to_num(se[best])
+    )
+    warn_of_failures(status, path.lams, separation=better.any() or not result.converged[best])
     return result
 
 

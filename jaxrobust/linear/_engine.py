@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxrobust._blas import one_blas_thread
 from jaxrobust._checks import is_traced
 from jaxrobust.linear._certificate import Points
 from jaxrobust.linear._descent import Method
@@ -50,6 +51,8 @@ _MAX_NEWTON_STEPS = 1000
 # After each so many failed passes at one strength the working set grows. After twice as many
 # Newton's method takes over, and after four times as many the strength is given up.
 _PATIENCE = 6
+# Up to this many columns, a factorisation gains too little from threads to risk their waits.
+_LARGEST_SERIAL = 1024
 # Descents aim below the tolerance, to leave room for the drift of their gradient.
 _MARGIN = 0.9
 # Control returns to Python, for interrupts and progress, after passes over this many entries.
@@ -142,8 +145,9 @@ def _drive(
     first = cursor = np.array(progress.cursor).T
     for stage in _stages(loss):
         while stage.is_due(cursor).any():
-            progress = run(progress, passes, stage)
-            cursor = np.array(progress.cursor).T
+            with one_blas_thread(stage.newton and stage.size <= _LARGEST_SERIAL):
+                progress = run(progress, passes, stage)
+                cursor = np.array(progress.cursor).T
             if report is not None:
                 report(
                     1 - float(_Cursor(*cursor).remaining.sum() / _Cursor(*first).remaining.sum())

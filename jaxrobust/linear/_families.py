@@ -89,7 +89,7 @@ class Family(Node):
         width = jnp.abs(step[0]) if len(step) == 1 else step.max(0) - step.min(0)
         return jnp.minimum(0.5 + width / 12, 1) * (step * (after - before)).sum(0)
 
-    def softened(self, eta: Array, level: Array, depth: float) -> Array:
+    def softened(self, eta: Array, level: Array, depth: Array) -> Array:
         """Keep each mean above ``exp(-depth)`` of a typical one; ``level`` is the mean of y."""
         raise NotImplementedError
 
@@ -98,6 +98,10 @@ class Family(Node):
 
         An outcome that never occurs is left out.
         """
+        raise NotImplementedError
+
+    def against(self, y: Array, step: Array) -> Array:
+        """Give how far a step moves each row in a way that would raise its loss without bound."""
         raise NotImplementedError
 
 
@@ -119,7 +123,7 @@ class Huber(Family):
     Args:
         delta: The threshold, in the units of y. The default, which ``family="huber"`` takes too,
             is 1.345 robust standard deviations of y. If X explains most of y, a smaller one
-            resists outliers better.
+            resists outliers better. One far below the residuals' size makes the fit slow.
     """
 
     delta: Any = None
@@ -185,12 +189,15 @@ class Binomial(Family):
         rarer = self.mean(-abs(eta))
         return Curvature(rarer * (1 - rarer))
 
-    def softened(self, eta: Array, level: Array, depth: float) -> Array:
+    def softened(self, eta: Array, level: Array, depth: Array) -> Array:
         return jnp.clip(eta, -depth, depth)
 
     def drain(self, eta: Array, step: Array, level: Array) -> Array:
         mean, mixed = self.mean(eta), (level > 0) & (level < 1 - 16 * jnp.finfo(level.dtype).eps)
         return jnp.where(mixed, jnp.maximum(mean * step, (mean - 1) * step), 0)
+
+    def against(self, y: Array, step: Array) -> Array:
+        return jnp.maximum(-y * step, (1 - y) * step)
 
 
 class Multinomial(Family):
@@ -222,11 +229,14 @@ class Multinomial(Family):
         mean = self.mean(eta)
         return Curvature(mean * (1 - mean), mean)
 
-    def softened(self, eta: Array, level: Array, depth: float) -> Array:
+    def softened(self, eta: Array, level: Array, depth: Array) -> Array:
         return jnp.maximum(eta, eta.max(0, keepdims=True) - depth)
 
     def drain(self, eta: Array, step: Array, level: Array) -> Array:
         return jnp.where(level > 0, (self.mean(eta) * step).sum(0, keepdims=True) - step, 0)
+
+    def against(self, y: Array, step: Array) -> Array:
+        return y * (step.max(0, keepdims=True) - step)
 
 
 class Poisson(Family):
@@ -253,11 +263,14 @@ class Poisson(Family):
     def curvature(self, y: Any, eta: Any) -> Curvature:
         return Curvature(self.mean(eta))
 
-    def softened(self, eta: Array, level: Array, depth: float) -> Array:
+    def softened(self, eta: Array, level: Array, depth: Array) -> Array:
         return jnp.maximum(eta, self.link(level) - depth)
 
     def drain(self, eta: Array, step: Array, level: Array) -> Array:
         return jnp.where(level > 0, -step, 0)
+
+    def against(self, y: Array, step: Array) -> Array:
+        return jnp.where(y > 0, jnp.abs(step), step)
 
 
 _FAMILIES = {kind().name: kind for kind in (Gaussian, Binomial, Multinomial, Poisson, Huber)}

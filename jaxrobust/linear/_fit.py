@@ -86,7 +86,7 @@ def warn_of_failures(status: np.ndarray, lams: np.ndarray, separation: bool = Tr
         Status.NOT_CONVERGED: ("did not converge", "A larger tol, or standardize=True, may help."),
         Status.SEPARATED: (
             "have no finite optimum, because of perfect separation",
-            "An unbounded penalty on every column, such as Lasso(), prevents it.",
+            "An unbounded penalty on every column, such as Lasso() without relax, prevents it.",
         ),
     }
     messages = [

@@ -21,6 +21,8 @@ class Splits(NamedTuple):
 def read_splits(problem: Problem, folds: Any, repeats: int, seed: int, *arguments: Any) -> Splits:
     """Read ``folds``. A splitter is handed the ``arguments``: the caller's X, y and groups."""
     repeats, n, given = as_count("repeats", repeats, 1, 10**4), len(problem.X), len(problem.kept)
+    if isinstance(folds, type):
+        raise TypeError(f"folds needs an instance, such as {folds.__name__}(5), not the class.")
     splitter = hasattr(folds, "split") and not isinstance(folds, str)
     if arguments[-1] is not None and not splitter:
         raise ValueError("fold_groups is for a splitter such as GroupKFold. Pass one as folds.")
@@ -31,7 +33,10 @@ def read_splits(problem: Problem, folds: Any, repeats: int, seed: int, *argument
         return _from_ids(np.array(ids), count)
     if repeats > 1:
         raise ValueError("repeats needs folds to be a count, since other folds never change.")
-    entries = list(folds.split(*arguments) if splitter else folds)
+    try:
+        entries = list(folds.split(*arguments) if splitter else folds)
+    except ValueError as error:
+        raise ValueError(f"folds failed. Its groups, if any, go in fold_groups. {error}") from error
     if entries and isinstance(entries[0], tuple | list) and len(entries[0]) == 2:
         return _from_pairs(entries, problem.kept)
     if len(entries) != given:

@@ -11,15 +11,15 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from jaxrobust import _platform
+from jaxrobust._blas import one_blas_thread
 from jaxrobust._compat import enable_x64
 from jaxrobust._progress import Progress
 from jaxrobust.linear._engine import follow_abreast
@@ -44,21 +44,11 @@ Draw = Callable[[int], np.ndarray]
 Consume = Callable[[int, int, Path], None]
 
 
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
 @contextmanager
 def _pool(workers: int, progress: Progress) -> Iterator[ThreadPoolExecutor]:
-    """Give threads that have the cores to themselves: BLAS's own would spin against them."""
+    crowded = 2 * workers > (os.cpu_count() or 1)
     # The progress is closed first, which stops the threads on an error or an interrupt.
-    shared = max(1, (os.cpu_count() or 1) // workers)
-    with (
-        _libraries().limit(limits=shared, user_api="blas"),
-        ThreadPoolExecutor(workers) as pool,
-        progress,
-    ):
+    with one_blas_thread(crowded), ThreadPoolExecutor(workers) as pool, progress:
         yield pool
 
 

@@ -1,21 +1,28 @@
 """Scores of held-out rows. Each takes y as ``[K, n]`` and a stack of predictors ``[L, K, n]``."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from jaxrobust._checks import require_choice
-from jaxrobust.linear._families import Family, Gaussian
+from jaxrobust.linear._families import Family, Gaussian, Huber
 
 # As in glmnet, probabilities count as at least this, so that one row cannot decide a deviance.
 _LEAST_CHANCE = 1e-5
+# The cap on Huber's deviance, in upper quartiles. Under normal errors it lies 5 deviations out.
+_OUTLYING = 20
 
 
-def _deviance(family: Family, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
+def row_deviances(
+    family: Family, y: np.ndarray, eta: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Give each row's deviance. Huber's is capped, so that outliers cannot decide a choice."""
     deviance = family.deviance(y, eta)
-    if not family.labelled:
+    if not isinstance(family, Huber):
         return deviance
-    return deviance.clip(-2 * np.log1p(-_LEAST_CHANCE), -2 * np.log(_LEAST_CHANCE))
+    options: Any = {"weights": weights, "method": "inverted_cdf", "keepdims": True}
+    return np.minimum(deviance, _OUTLYING * np.quantile(deviance, 0.75 + 1e-12, -1, **options))
 
 
 def _misclassified(family: Family, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
@@ -25,7 +32,6 @@ def _misclassified(family: Family, y: np.ndarray, eta: np.ndarray) -> np.ndarray
 _ROW_LOSSES: dict[str, Callable[[Family, np.ndarray, np.ndarray], np.ndarray]] = {
     "mse": lambda family, y, eta: ((family.mean(eta) - y) ** 2).sum(1),
     "mae": lambda family, y, eta: np.abs(family.mean(eta) - y).sum(1),
-    "deviance": _deviance,
     "misclassification": _misclassified,
 }
 
@@ -34,7 +40,9 @@ def read_metric(metric: str | None, family: Family) -> str:
     """Give the metric's name, or the family's default."""
     if metric is None:
         return "mse" if isinstance(family, Gaussian) else "deviance"
-    require_choice("metric", metric, [*_ROW_LOSSES, "auc"][: 5 if family.labelled else 3])
+    require_choice(
+        "metric", metric, ["deviance", *_ROW_LOSSES, "auc"][: 5 if family.labelled else 3]
+    )
     return metric
 
 
@@ -42,8 +50,13 @@ def score(
     metric: str, family: Family, y: np.ndarray, eta: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """Give each model's score. An AUC is NaN if the rows are all of one class."""
+    if metric == "deviance":
+        losses = row_deviances(family, y, eta, weights)
+        if family.labelled:
+            losses = losses.clip(-2 * np.log1p(-_LEAST_CHANCE), -2 * np.log(_LEAST_CHANCE))
+        return np.average(losses, axis=-1, weights=weights)
     if metric != "auc":
-        return np.einsum("li,i", _ROW_LOSSES[metric](family, y, eta), weights / weights.sum())
+        return np.average(_ROW_LOSSES[metric](family, y, eta), axis=-1, weights=weights)
     scores = eta if len(y) == 1 else family.mean(eta)
     mixed = [k for k, members in enumerate(y) if 0 < members.sum() < len(members)]
     areas = [_area(scores[:, k], y[k], weights) for k in mixed]

@@ -14,6 +14,10 @@ def _is_mapping(given: Any, columns: Columns | None) -> bool:
     return isinstance(given, dict) or (columns is not None and keys != list(range(len(keys))))
 
 
+def _is_collection(entry: Any) -> bool:
+    return isinstance(entry, set | frozenset) or np.ndim(entry) > 0
+
+
 def _look_up(name: str, given: Any, columns: Columns | None, p: int) -> dict[int, Any]:
     """Give the values of a mapping from labels, names or numbers, by the coefficient's place."""
     columns, lookup = columns or Columns(tuple(range(p)), (None,) * p), dict(given)
@@ -65,8 +69,9 @@ def read_groups(given: Any, columns: Columns | None, p: int) -> np.ndarray | Non
                 f"groups must be 'columns' or say which belong together, not {given!r}."
             )
         return owners
-    if not _is_mapping(given, columns) and any(np.ndim(entry) for entry in given):
-        pairs = [(key, group) for group, members in enumerate(given) for key in np.ravel(members)]
+    if not _is_mapping(given, columns) and any(map(_is_collection, given)):
+        lists = [members if _is_collection(members) else [members] for members in given]
+        pairs = [(key, group) for group, members in enumerate(lists) for key in members]
         if len(given := dict(pairs)) < len(pairs):
             raise ValueError("groups lists a column twice. Groups may not overlap.")
     if _is_mapping(given, columns):

@@ -26,7 +26,9 @@ _FORCING = 0.02
 # A step that leaves more than this share of the violation counts as wasted.
 _CONTRACTION = 0.1
 _INFLATION = 4
-_MAX_STEPS = 200
+# A step is short up to this many times the one that changes the gradient by the tolerance.
+_SHORT = 1e4
+_MAX_STEPS = 1000
 
 
 class Memory(NamedTuple):
@@ -101,8 +103,9 @@ def minimize(
         # Only changes pass through X, so its rounding to float32 leaves the gradient accurate.
         turn = local.backward(slopes - memory.slopes)
         excess = family.excess(y, memory.eta, shift, memory.slopes, slopes)
-        # The gradient is known only to within a share of the tolerance.
-        linear = step * point.gradient - jnp.abs(step) * goal.tolerance / 8
+        # Rounding error decides the sign of a short step's change, so such a step gets slack.
+        short = jnp.minimum(jnp.abs(step), _SHORT * goal.tolerance / goal.bounds)
+        linear = step * point.gradient - short * goal.tolerance / 8
         linear = (linear + goal.charges(point.coef, coef)).sum()
         accepted = linear + matmul(excess, local.loss.weights) <= 0
 

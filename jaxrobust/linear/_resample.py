@@ -95,7 +95,8 @@ def bootstrap(
 ) -> Bootstrap:
     """Refit at fixed strengths to rows drawn with replacement, within each class if there are any.
 
-    Weights that are all whole numbers count as repeated rows. Other weights go with their rows.
+    Weights that are all whole numbers count as repeated rows. Other weights go with their rows, so
+    divide survey weights by their mean.
 
     Args:
         X: As for `fit_path`.
@@ -205,6 +206,8 @@ def stability_selection(
     of false selections is at most ``q²/((2·threshold - 1) p)``. That assumes that noise columns are
     exchangeable. Strengths count for as long as this is within ``false_selections``. The halves
     come in complementary pairs (Shah and Samworth, 2013), and a group counts as one column.
+
+    Weights that are all whole numbers count as repeated rows. Divide survey weights by their mean.
 
     Args:
         X: As for `fit_path`.

@@ -25,6 +25,7 @@ _SMALLEST_SIZE = 16
 _MAX_ITERATIONS = 2000
 # In exact arithmetic a separated fit drains some mean by 1 or more, and any other by nothing.
 _DRAINED = 0.9
+_HARMLESS_FLOOR = 2e-8
 
 
 def room_for(masks: Array | np.ndarray) -> int:
@@ -73,22 +74,34 @@ def escapes(loss: RowLoss, free: ArrayLike, coef: ArrayLike, size: int) -> Array
     free, family = jnp.asarray(free), loss.family
     columns, eps = _columns(free, size), float(jnp.finfo(loss.X.dtype).eps)
     local, level = loss.on(columns), (loss.y * loss.weights[None]).sum(1, keepdims=True)
-    # Means too near their bound would be lost in the Hessian's rounding error.
-    eta = family.softened(loss.on(None).predictor(jnp.asarray(coef)), level, -math.log(eps) / 2)
-    quadratic, gradient = local.quadratic_at(eta), local.backward(family.slope(loss.y, eta))
+    eta = loss.on(None).predictor(jnp.asarray(coef))
 
-    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        damping = Bend(state[1] * quadratic.diagonal)
-        return quadratic.solve(take(free, columns), damping, -gradient), 32 * state[1]
+    def probe(floor: Array) -> tuple[Array, Array]:
+        """Give the most that the step drains a mean, and the most that it moves a row wrongly."""
+        softened = family.softened(eta, level, -jnp.log(floor))
+        quadratic = local.quadratic_at(softened)
+        gradient = local.backward(family.slope(loss.y, softened))
 
-    # Collinear columns can be factored only with enough damping.
-    step, _ = lax.while_loop(
-        lambda state: jnp.isnan(state[0]).any() & (state[1] < 1),
-        attempt,
-        (jnp.nan * gradient, jnp.asarray(32 * eps, eta.dtype)),
-    )
-    drain = family.drain(eta, local.forward(step), level)
-    return jnp.where(loss.weights[None] > 0, drain, 0).max() > _DRAINED
+        def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            damping = Bend(state[1] * quadratic.diagonal)
+            return quadratic.solve(take(free, columns), damping, -gradient), 32 * state[1]
+
+        # Collinear columns can be factored only with enough damping.
+        step, _ = lax.while_loop(
+            lambda state: jnp.isnan(state[0]).any() & (state[1] < 1),
+            attempt,
+            (jnp.nan * gradient, jnp.asarray(32 * eps, eta.dtype)),
+        )
+        shift, weighed = local.forward(step), loss.weights[None] > 0
+        drain, against = family.drain(softened, shift, level), family.against(loss.y, shift)
+        return jnp.where(weighed, drain, 0).max(), jnp.where(weighed, against, 0).max()
+
+    # Means too near their bound would be lost in the Hessian's rounding error, so they get a floor.
+    # In float32 it is high enough to drain a sound fit. So the step must also be a way out, or
+    # else be confirmed at a lower floor.
+    floors = [eps**0.5] if eps**0.5 < _HARMLESS_FLOOR else [eps**0.5, _HARMLESS_FLOOR]
+    drain, against = lax.map(probe, jnp.array(floors, eta.dtype))
+    return (drain[0] > _DRAINED) & ((drain[-1] > _DRAINED) | (against[0] < drain[0] / 100))
 
 
 def statuses(loss: Loss, task: Task, points: Points, count: ArrayLike, some_free: bool) -> Any:

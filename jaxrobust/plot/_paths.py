@@ -68,7 +68,7 @@ def grid(
         label: The colour bar's label.
     """
     if path.lams.ndim != 2 or any(np.ndim(leaf) != 1 for leaf in path.grid.values()):
-        raise ValueError("grid draws a path fitted with a list of shape parameters.")
+        raise ValueError("A heat map needs a path fitted with a list of shape parameters.")
     if values is None:
         values, label = path.nonzero, label or "non-zero coefficients"
     if np.shape(values) != path.lams.shape:

@@ -1,5 +1,6 @@
 """Figures of cross-validation and of stability selection."""
 
+import dataclasses
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,7 +20,7 @@ def cv_curve(cv: CrossValidation, ax: "Axes | None" = None) -> "Axes":
     be selected are left as gaps.
     """
     ax, row = axes(ax), cv.index()[:-1]
-    scores = np.where(cv.converged, cv.mean, np.nan)
+    scores = np.where(cv.allowed, cv.mean, np.nan)
     for cell in np.ndindex(cv.lams.shape[:-1]):
         order = np.argsort(cv.lams[cell])
         lams, mean, se = (values[cell][order] for values in (cv.lams, scores, cv.se))
@@ -38,8 +39,9 @@ def cv_curve(cv: CrossValidation, ax: "Axes | None" = None) -> "Axes":
 
 def cv_surface(cv: CrossValidation, ax: "Axes | None" = None) -> "Axes":
     """Draw the held-out score over λ × γ, with a star at the minimum and a dot at the 1se point."""
-    scores = np.where(cv.converged, cv.mean, np.nan)
-    ax = grid(cv.path, scores, ax, label=f"held-out {cv.metric}")
+    scores = np.where(cv.allowed, cv.mean, np.nan)
+    shown = dataclasses.replace(cv.path, status=0 * cv.path.status)  # The scores hold the gaps.
+    ax = grid(shown, scores, ax, label=f"held-out {cv.metric}")
     # The worst fifth shares one colour, which leaves the others for the valley.
     limits = np.quantile(scores[np.isfinite(scores)], [0.2, 1] if cv.metric == "auc" else [0, 0.8])
     ax.collections[-1].set_clim(*limits)

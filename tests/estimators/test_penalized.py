@@ -38,10 +38,10 @@ def test_a_given_strength_is_not_cross_validated():
 
 def test_in_a_pipeline_a_search_and_a_pickle():
     holes, y = np.where(X > 5, np.nan, X), np.array(["a", "b", "c"])[YS["multinomial"]]
-    grid = {"penalizedclassifier__lam": [9, 0.05], "penalizedclassifier__penalty": [P.EWL(50)]}
-    search = GridSearchCV(make_pipeline(SimpleImputer(), PenalizedClassifier()), grid, cv=3)
+    grid = {"penalizedclassifier__lam": [9, 0.05], "penalizedclassifier__penalty__ratio": [50]}
+    search = GridSearchCV(make_pipeline(SimpleImputer(), PenalizedClassifier(P.EWL())), grid, cv=3)
     copy = pickle.loads(pickle.dumps(search.fit(holes, y)))
-    assert copy.best_estimator_[-1].lam_ == 0.05
+    assert (copy.best_estimator_[-1].lam_, copy.best_estimator_[-1].penalty_) == (0.05, P.EWL(50))
     expected = search.best_estimator_[-1].model_.predict(SimpleImputer().fit_transform(holes))
     assert_allclose(copy.predict_proba(holes), expected)
     assert_array_equal(copy.predict(holes), copy.classes_[expected.argmax(1)])

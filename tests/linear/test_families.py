@@ -12,7 +12,7 @@ from benchmarks.judge import judge
 from benchmarks.ours import fit
 from benchmarks.problems import synthetic
 from jaxrobust import penalties as P
-from jaxrobust.linear import ConvergenceWarning, Huber, Status, fit_path
+from jaxrobust.linear import ConvergenceWarning, Huber, Status, fit_path, solve_path
 from tests.formulas import CASES, regression, responses, row_losses
 
 X = regression(60, 6)[0]
@@ -198,6 +198,19 @@ def test_one_pure_level_is_separation_too(family):
     assert np.abs(path.coef).max() < 1e3
 
 
+def test_float32_tells_strong_signals_from_separation():
+    X, y = load_breast_cancer(return_X_y=True)
+    X, lams = (X - X.mean(0)) / X.std(0), np.geomspace(0.4, 6e-4, 100)
+    options = {"family": "binomial", "fit_intercept": True}
+    sound = solve_path(X, y, P.MCP(12.0), lams, **options)
+    assert np.all(sound.converged)
+    X[:, -1] = (y == 0) & (np.arange(len(y)) % 5 == 0)
+    pure = solve_path(X, y, P.MCP(12.0), lams, **options)
+    entered = np.asarray(pure.coef[:, -1]) != 0
+    assert 0 < entered.sum() < 100
+    assert_array_equal(np.asarray(pure.status)[entered], Status.SEPARATED)
+
+
 def test_the_adaptive_pilot_of_a_classifier():
     y = YS["binomial"]
     pilot = fit_path(Z, y, P.EWL(), 0, "binomial").coef[0]
@@ -239,7 +252,7 @@ def test_the_ways_to_name_groups_agree():
     frame, y = pd.DataFrame(X, columns=[*"abcdef"]), YS["gaussian"]
     expected = fit_path(X, y, P.Lasso(), groups=GROUPS).coef
     mapping = {"a": 7, "c": 7, "d": "z", "e": "z", "f": "z"}
-    for groups in [*"xyxzzz"], mapping, pd.Series(mapping), [["a", "c"], [*"def"]]:
+    for groups in [*"xyxzzz"], mapping, pd.Series(mapping), [{"a", "c"}, [*"def"]]:
         assert_allclose(fit_path(frame, y, P.Lasso(), groups=groups).coef, expected, atol=1e-9)
     expected = fit_path(
         X, y, P.Lasso(), groups=GROUPS, penalty_factor=[0, 1, 0] + [3**0.5] * 3

@@ -11,10 +11,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import comb
 from sklearn import metrics
 from sklearn.model_selection import GroupKFold, RepeatedKFold, TimeSeriesSplit
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from jaxrobust import _platform
 from jaxrobust import penalties as P
+from jaxrobust._blas import one_blas_thread
 from jaxrobust.linear import (
+    ConvergenceWarning,
     Status,
     _jobs,
     assess,
@@ -145,14 +148,28 @@ def test_a_class_that_is_absent_from_a_fold(family, metric):
 
 
 def test_a_separated_point_is_never_selected():
-    cv = cross_validate(X, Z[:, 0] > 0, folds=3, family="binomial")
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        cv = cross_validate(X, Z[:, 0] > 0, P.EWL(30), 3, family="binomial")
     assert (cv.status == Status.SEPARATED).any()
     assert cv.mean[~cv.converged].min() < cv.mean[cv.index()]
     assert cv.converged[cv.index("min")]
     assert cv.converged[cv.index("1se")]
     assert "separated" in repr(cv)
-    with pytest.raises(ValueError, match="No point can be selected"):
-        cross_validate(X, Z[:, 0] > 0, P.EWL(), 3, family="binomial", penalty_factor={0: 0})
+
+
+def test_where_every_point_is_separated_the_best_is_chosen_with_a_warning():
+    with pytest.warns(ConvergenceWarning, match="100 of 100 points have no finite optimum"):
+        cv = cross_validate(X, Z[:, 0] > 0, P.EWL(), 3, family="binomial", penalty_factor={0: 0})
+    assert_array_equal(cv.predict(X, kind="class"), Z[:, 0] > 0)
+
+
+@pytest.mark.parametrize("outlier", [9999, 1e9])
+def test_outliers_do_not_decide_a_robust_choice(outlier):
+    y = np.append(Y[:-2], [outlier, outlier])
+    cv, found = (door(X, y, P.EWL(), family="huber") for door in (cross_validate, assess))
+    for model in cv.select("1se"), found.select("bic"):
+        assert model.support[:2].all()
+        assert np.median(abs(model.predict(X) - y)) < 1.2
 
 
 def test_few_folds_are_in_memory_at_once(monkeypatch):
@@ -169,6 +186,18 @@ def test_few_folds_are_in_memory_at_once(monkeypatch):
     cross_validate(X, Y, P.EWL(), 30)
     assert len(counts) == 31
     assert max(counts) <= 3
+
+
+def test_blas_gets_its_threads_back():
+    def threads():
+        return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+
+    with threadpool_limits(2):
+        first, second = one_blas_thread(), one_blas_thread()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert 1 in threads()
+        second.__exit__(None, None, None)
+        assert threads() == {2}
 
 
 @pytest.mark.parametrize(("family", "p"), [("gaussian", 70), ("binomial", 6)])
@@ -214,6 +243,8 @@ def test_folds_compile_nothing_of_their_own(compilations):
         ({"metric": "auc"}, "metric must be"),
         ({"y": YS["binomial"], "family": "binomial", "folds": 60, "metric": "auc"}, "two classes"),
         ({"seed": -1}, "seed must"),
+        ({"folds": GroupKFold}, "an instance"),
+        ({"folds": GroupKFold(3)}, "fold_groups"),
         ({"alpha": 1}, "no option 'alpha'"),
         ({"X": np.where(X > 3, np.nan, X)}, "X has a missing value"),
     ],
