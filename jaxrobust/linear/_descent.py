@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxrobust._precision import matmul
 from jaxrobust.linear._goal import Goal, Point
 from jaxrobust.linear._groups import Bend
 from jaxrobust.linear._loss import Quadratic
@@ -80,10 +81,11 @@ def descend(
     # Derivatives say nothing at a singular penalty's zero, so descents on the support alternate
     # with proximal jumps that change it.
     def descend_and_aim(state: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
-        (start, used, _), lead = state
-        point, iterations, _ = _descend_smoothly(quadratic, goal, start, lead, limit - used, method)
+        (last, used, _), lead = state
+        point, iterations, _ = _descend_smoothly(quadratic, goal, last, lead, limit - used, method)
         moves = goal.moves(point)
         settled = (goal.bounds * goal.groups.norm(moves) <= goal.tolerance).all()
+        settled |= goal.has_strayed(start, point)
         return Outcome(point, used + iterations, settled), _jump(quadratic, goal, point, moves)
 
     def unsettled(state: tuple[Outcome, Array]) -> Array:
@@ -157,13 +159,15 @@ def _descend_smoothly(
         )
         stiffness = jnp.maximum(jnp.abs(bend), jnp.abs(convex_bend) / state.reach)
         wanted = jnp.where(fall > 0, fall / stiffness, 0)
+        if goal.trust is not None:
+            wanted = jnp.fmin(wanted, jnp.sqrt(goal.trust / jnp.abs(matmul(direction, product))))
         length = jnp.where(leading, 1, jnp.minimum(wanted, 1 / nearest))
         end = coef + length * direction
         lands = (nearness > 0) & (groups.norm(end) <= 16 * jnp.finfo(coef.dtype).eps * size)
         trial = Point(jnp.where(lands, 0, end), gradient + length * product)
 
         accepted = _rise(goal, state.point, trial) <= 0
-        settled = accepted & (goal.excess(trial).max() <= 0)
+        settled = accepted & ((goal.excess(trial).max() <= 0) | goal.has_strayed(start, trial))
         point = Point(
             *(jnp.where(accepted, *pair) for pair in zip(trial, state.point, strict=True))
         )

@@ -15,15 +15,25 @@ class Point(NamedTuple):
     coef: Array
     gradient: Array
 
+    def energy_to(self, end: "Point") -> Array:
+        """Give the Hessian's quadratic form on the step to ``end``."""
+        return ((end.coef - self.coef) * (end.gradient - self.gradient)).sum()
+
 
 class Goal(NamedTuple):
-    """The penalty to add to a loss, and how closely to solve. Each array has a value per column."""
+    """The penalty to add to a loss, and how closely to solve. Arrays have a value per column."""
 
     penalty: Penalty
     groups: Groups
     lams: Array
     bounds: Array  # On the loss's curvature within each group.
     tolerance: Array
+    # One number: a descent ends once its step's energy under the quadratic is about this large.
+    trust: Array | None = None
+
+    def has_strayed(self, start: Point, end: Point) -> Array | bool:
+        """Tell whether a descent has reached the edge of its trust region."""
+        return self.trust is not None and 2 * start.energy_to(end) >= self.trust
 
     def charges(self, start: Array, end: Array) -> Array:
         """Give terms whose sum is the penalty's change, less its rounding error."""

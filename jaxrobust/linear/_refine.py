@@ -3,7 +3,8 @@
 Least squares is its own model. For another loss this is a proximal quasi-Newton method. A Hessian
 costs dozens of gradients, so one serves many strengths: secant updates keep it current, and it is
 formed again once the steps that it has wasted cost as much. A step that does not lower the
-objective is tried again on a stiffer model, which unlike a line search suits concave penalties.
+objective is tried again within a trust region, which unlike a line search suits concave penalties.
+If that fails too, the model is renewed, and then stiffened.
 """
 
 from functools import partial
@@ -25,6 +26,8 @@ from jaxrobust.linear._rows import Local
 _FORCING = 0.02
 # A step that leaves more than this share of the violation counts as wasted.
 _CONTRACTION = 0.1
+# What a refused step divides the trusted energy by, and what an accepted one multiplies it by.
+_TIGHTENING, _LOOSENING = 16, 3
 _INFLATION = 4
 # A step is short up to this many times the one that changes the gradient by the tolerance.
 _SHORT = 1e4
@@ -64,6 +67,8 @@ class _State(NamedTuple):
     memory: Memory
     lead: Array
     worst: Array  # The largest violation, in tolerances.
+    trust: Array
+    refused: Array  # Whether the last step was.
     steps: Array
 
 
@@ -93,10 +98,12 @@ def minimize(
         rough_goal = goal._replace(
             bounds=jnp.maximum(goal.bounds, goal.groups.total(quadratic.diagonal)),
             tolerance=goal.tolerance * jnp.maximum(_FORCING * state.worst, 0.5),
+            trust=state.trust,
         )
-        (coef, _), iterations, _ = descend(
+        modelled, iterations, _ = descend(
             quadratic, rough_goal, point, state.lead, limit - used, method
         )
+        coef, energy = modelled.coef, point.energy_to(modelled)
         step = coef - point.coef
         shift = local.forward(step)
         slopes = family.slope(y, memory.eta + shift)
@@ -116,24 +123,37 @@ def minimize(
         point, eta, slopes = jax.tree.map(
             partial(jnp.where, accepted), moved, (point, memory.eta, memory.slopes)
         )
-        stiffer = jnp.where(memory.fresh, _INFLATION * memory.inflation, memory.inflation)
+        again = state.refused & ~accepted
+        stiffer = jnp.where(again & memory.fresh, _INFLATION * memory.inflation, memory.inflation)
         memory = Memory(
             eta,
             slopes,
             None if memory.hessian is None else _secant(memory.hessian, step, turn, accepted),
-            jnp.where(accepted | memory.fresh, memory.waste + slow.astype(jnp.int32), price),
+            jnp.where(again & ~memory.fresh, price, memory.waste + slow.astype(jnp.int32)),
             memory.fresh & ~accepted,
             jnp.where(accepted, jnp.maximum(memory.inflation / _INFLATION, 1), stiffer),
         )
         outcome = Outcome(point, used + iterations, worst <= 1)
-        return _State(outcome, memory, jnp.zeros_like(step), worst, state.steps + 1)
+        tighter = jnp.where(energy > 0, jnp.minimum(energy, state.trust) / _TIGHTENING, state.trust)
+        trust = jnp.where(accepted, _LOOSENING * state.trust, tighter)
+        return _State(
+            outcome, memory, jnp.zeros_like(step), worst, trust, ~accepted, state.steps + 1
+        )
 
     def unsettled(state: _State) -> Array:
         outcome = state.outcome
         return ~outcome.settled & (outcome.iterations < limit) & (state.steps < _MAX_STEPS)
 
     worst, none = worst_of(start), jnp.zeros_like(limit)
-    first = _State(Outcome(start, none, worst <= 1), memory, lead, worst, none)
+    first = _State(
+        Outcome(start, none, worst <= 1),
+        memory,
+        lead,
+        worst,
+        jnp.full_like(worst, jnp.inf),
+        jnp.bool_(False),
+        none,
+    )
     final = lax.while_loop(unsettled, advance, first)
     return final.outcome, final.memory
 

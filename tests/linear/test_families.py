@@ -211,6 +211,13 @@ def test_float32_tells_strong_signals_from_separation():
     assert_array_equal(np.asarray(pure.status)[entered], Status.SEPARATED)
 
 
+def test_a_concave_path_converges_until_it_separates():
+    X, y, _ = synthetic(135, 2000, seed=7)
+    with pytest.warns(ConvergenceWarning, match="perfect separation"):
+        path = fit_path(X, y > 0, P.EWL([12, 48, 100, 200, 400]), family="binomial")
+    assert set(path.status.ravel()) == {Status.CONVERGED, Status.SEPARATED}
+
+
 def test_the_adaptive_pilot_of_a_classifier():
     y = YS["binomial"]
     pilot = fit_path(Z, y, P.EWL(), 0, "binomial").coef[0]
