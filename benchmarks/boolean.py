@@ -257,8 +257,8 @@ def device_quenched() -> None:
     headings = "Networks a second", "TFLOP/s", "Share of peak", "First call, s", "Gap"
     table.start(title, "n, depth, inputs, method", *headings)
     for n, depth, inputs, method in [
-        *((256, 8, 1024, "direct"), (256, 8, 1024, "auto"), (512, 8, 2048, "auto")),
-        *((1024, 8, 4096, "auto"), (4096, 4, 4096, "auto")),
+        *((256, 8, 1024, "direct"), (256, 8, 1024, "bfloat16"), (512, 8, 2048, "bfloat16")),
+        *((1024, 8, 4096, "bfloat16"), (4096, 4, 4096, "bfloat16")),
     ]:
         net = boolean.DenseNet(n, depth)
         ours, first = _ours(boolean.quenched, net, CURVE, inputs=inputs, method=method)

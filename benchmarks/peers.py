@@ -5,7 +5,9 @@ problem allows that. In a cross-validation it may use both cores.
 """
 
 import multiprocessing
+import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -40,7 +42,12 @@ def glmnet(problem: Problem, penalty: str, variant: str, tol: float, seconds: fl
             values.T.tofile(Path(folder, name))
         script = Path(__file__).with_name("glmnet.R")
         arguments = [script, folder, n, p, penalty, variant, tol, seconds, FOLDS]
-        output = subprocess.check_output(["Rscript", *map(str, arguments)], text=True)
+        command = ["Rscript", *map(str, arguments)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
+            try:
+                output = process.stdout.read()
+            finally:  # At the time limit, R's parallel workers must stop too.
+                os.killpg(process.pid, signal.SIGKILL)
         coef = np.fromfile(Path(folder, "coef")).reshape(-1, p + (penalty != "lasso"))
     return coef, [float(word) for word in output.split()]
 

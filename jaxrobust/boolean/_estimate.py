@@ -4,13 +4,13 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxrobust._checks import as_count, require, require_concrete, require_one
+from jaxrobust._checks import as_count, require, require_choice, require_concrete, require_one
 from jaxrobust.boolean import _statistics
 from jaxrobust.boolean._arguments import as_key
 from jaxrobust.boolean._chain import Chain, has_chain, reads_distance
@@ -29,7 +29,7 @@ KERNELS = "a network's draw and apply"
 _MARGIN, _MOST_GROWTH = 1.1, 32
 _FEWEST_DRAWS = 50
 
-Method = Literal["auto", "direct"]
+Method = Literal["auto", "direct", "bfloat16"]
 _Result = TypeVar("_Result")
 
 
@@ -67,15 +67,16 @@ def annealed(
     [0.13 0.03]
     """
     require_concrete("annealed", KERNELS, key := as_key(key), model, eps, flips)
-    study, direct = Study.of(model, eps, flips, n), is_direct(method)
+    require_choice("method", method, get_args(Method))
+    study = Study.of(model, eps, flips, n)
     most = as_count("draws", _default(draws, 10**5 if target_se is None else 10**9), 2)
-    chained = [i for i, one in enumerate(study.models) if has_chain(one) and not direct]
+    chained = [i for i, one in enumerate(study.models) if has_chain(one) and method == "auto"]
     groups = study.by_depth(chained, reads_distance)
     samplers: list[Sampler] = [
         Chain.of([study.models[i] for i in group], study.levels[group[0]]) for group in groups
     ]
     simulated = sorted(set(range(len(study.models))) - set(chained))
-    samplers += _simulations(study, simulated, 1, key, direct)
+    samplers += _simulations(study, simulated, 1, key, method)
     groups += [[index] for index in simulated]
     counts = np.zeros((len(study.models), len(study.levels[0].values), 3), np.int64)
     order, odd, no_flip = np.concatenate(groups), study.odd(), study.unflipped()
@@ -106,8 +107,8 @@ def quenched(
     """Draw networks, and estimate the noise sensitivity of each from its own inputs.
 
     The other arguments are those of `annealed`. A network keeps its weights and its clean inputs
-    across the noise levels. On an accelerator, ``"auto"`` rounds the weights of a `DenseNet` of
-    width 64 or more to bfloat16, and ``"direct"`` keeps them in float32.
+    across the noise levels. ``method="bfloat16"`` rounds the weights of a `DenseNet` to that type,
+    for an accelerator's matrix units.
 
     Args:
         draws: The number of networks: by default 1,000, or 1 for a fixed function. With
@@ -121,7 +122,8 @@ def quenched(
     (1000,) 0.1
     """
     require_concrete("quenched", KERNELS, key := as_key(key), model, eps, flips)
-    study, direct = Study.of(model, eps, flips, n), is_direct(method)
+    require_choice("method", method, get_args(Method))
+    study = Study.of(model, eps, flips, n)
     inputs, fixed = as_count("inputs", inputs, 4, 2**40), all(map(is_fixed, study.models))
     room = MAX_QUENCHED_VALUES // math.prod(study.shape)
     usual = min(10**5, room) if target_se is not None else 1 if fixed else 1000
@@ -130,7 +132,7 @@ def quenched(
             f"quenched keeps a value for every network at every point, at most "
             f"{MAX_QUENCHED_VALUES:,}. That allows {room:,} draws here, not {most:,}."
         )
-    samplers = _simulations(study, range(len(study.models)), inputs, key, direct)
+    samplers = _simulations(study, range(len(study.models)), inputs, key, method)
     rounds, key_data = [], np.asarray(jax.random.key_data(key))
 
     def extend(more: range) -> Quenched:
@@ -142,20 +144,13 @@ def quenched(
     return _until(extend, lambda found: found.decomposition.quenched.se, target_se, most)
 
 
-def is_direct(method: Any) -> bool:
-    """Check the choice of method."""
-    if method not in ("auto", "direct"):
-        raise ValueError(f"method must be 'auto' or 'direct', not {method!r}.")
-    return method == "direct"
-
-
 def _simulations(
-    study: Study, indices: Sequence[int], inputs: int, key: Array, direct: bool
+    study: Study, indices: Sequence[int], inputs: int, key: Array, method: str
 ) -> list[Simulation]:
     """Prepare the models at these indices. Those with the same levels share their masks."""
     masks_of = cache(Levels.masks)
     return [
-        Simulation.of(study.models[i], masks_of(study.levels[i]), inputs, key, direct=direct)
+        Simulation.of(study.models[i], masks_of(study.levels[i]), inputs, key, asked=method)
         for i in indices
     ]
 

@@ -25,7 +25,7 @@ def _single_model(model: Any, n: Any) -> Any:
 
 
 def _shares(key: Array, model: Any, masks: Masks, draws: int, paired: bool) -> np.ndarray:
-    sampler = Simulation.of(model, masks, 1, key, direct=False, paired=paired)
+    sampler = Simulation.of(model, masks, 1, key, asked="auto", paired=paired)
     return run("sampling", [sampler], key, range(draws))[0][0] / draws
 
 

@@ -36,8 +36,6 @@ _MOST_INPUTS_PER_PASS = 8192
 # These methods take one network a block, and all its copies of the inputs in one pass. This many
 # inputs share one building of the look-up tables, or one reading of the weights.
 _POOLED_INPUTS = {"look-up": 16384, "bfloat16": 32768}
-# Narrower layers gain little from bfloat16, and each weight matters more to them.
-_NARROWEST_ROUNDED = 64
 # Matrix units outrun the rest of an accelerator, so their calls are longer and larger by this much.
 _ROUNDED_SPEED, _ROUNDED_ROOM = 64, 8
 # No pass holds more bits than this, and no block more weights, unless one draw does.
@@ -49,15 +47,17 @@ _LONGEST_BLOCK = 5e8  # Nanoseconds, roughly.
 Route = Literal["direct", "packed", "look-up", "bfloat16"]
 
 
-def _fastest_method(model: Any, inputs: int, copies: int, key: Array) -> Route:
+def _route(asked: str, model: Any, inputs: int, copies: int, key: Array) -> Route:
     """Choose the method for draws that each pass this many copies of their inputs."""
+    deep = inputs > 1 and isinstance(model, DenseNet) and model.depth > 1
+    if asked == "bfloat16" and not deep:
+        raise ValueError("method='bfloat16' is for quenched, on a DenseNet of depth 2 or more.")
+    if asked != "auto":
+        return "bfloat16" if asked == "bfloat16" else "direct"
     if _packed.can_pack(model):
         return "packed"
-    if inputs == 1 or not isinstance(model, DenseNet) or model.depth < 2:
-        return "direct"
-    if _platform.on_cpu(key):
-        return "look-up" if _lookup.suits(model, inputs * copies) else "direct"
-    return "bfloat16" if model.n >= _NARROWEST_ROUNDED else "direct"
+    suits = deep and _platform.on_cpu(key) and _lookup.suits(model, inputs * copies)
+    return "look-up" if suits else "direct"
 
 
 def _draws_by_law(model: Any, method: Route, inputs: int) -> bool:
@@ -124,11 +124,11 @@ class Simulation(Sampler):
 
     @classmethod
     def of(
-        cls, model: Any, masks: Masks, inputs: int, key: Array, *, direct: bool, paired: bool = True
+        cls, model: Any, masks: Masks, inputs: int, key: Array, *, asked: str, paired: bool = True
     ) -> "Simulation":
         """Prepare draws that have this many inputs each, on the key's device."""
         copies = len(masks) + 1
-        method = "direct" if direct else _fastest_method(model, inputs, copies, key)
+        method = _route(asked, model, inputs, copies, key)
         return cls(
             **_size_blocks(model, method, inputs, copies)._asdict(),
             x64=x64_is_on(),

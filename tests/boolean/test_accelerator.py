@@ -43,10 +43,10 @@ def test_larger_calls_give_the_same_quadrature(both_ways):
 
 
 @pytest.mark.parametrize("head", [B.Dictator(37), B.Tribes(4)], ids=repr)
-def test_rounded_networks_keep_their_values_and_their_law(head, both_ways):
+def test_rounded_networks_keep_their_values_and_their_law(head):
     net, eps = B.DenseNet(70, 3, 0.5, head), [0.01, 0.1]
-    full, rounded = both_ways(lambda: B.quenched(KEY, net, eps, 101, 9001))
-    assert (full.method, rounded.method) == ("look-up", "bfloat16")
+    full, rounded = (B.quenched(KEY, net, eps, 101, 9001, method=m) for m in ("auto", "bfloat16"))
+    assert rounded.method == "bfloat16"
     assert_within_errors(
         rounded.covariance, rounded.covariance_se, full.covariance, full.covariance_se
     )
@@ -54,13 +54,11 @@ def test_rounded_networks_keep_their_values_and_their_law(head, both_ways):
     assert_within_errors(found.covariance, found.covariance_se, truth.covariance)
 
 
-def test_only_wide_networks_on_many_inputs_are_rounded(both_ways):
-    def methods():
-        wide, narrow = B.DenseNet(64, 2), B.DenseNet(8, 2)
-        direct = B.quenched(KEY, wide, 0.1, 2, 32, method="direct")
-        return {direct.method, B.quenched(KEY, narrow, 0.1, 2, 32).method}
-
-    assert [*both_ways(methods)] == [{"direct"}] * 2
+def test_weights_are_rounded_only_on_request(both_ways):
+    found = both_ways(lambda: B.quenched(KEY, B.DenseNet(64, 2), 0.1, 2, 1024).method)
+    assert [*found] == ["look-up", "direct"]
+    with pytest.raises(ValueError, match="is for quenched"):
+        B.annealed(KEY, B.DenseNet(64, 2), 0.1, method="bfloat16")
 
 
 def test_bfloat16_weights_are_summed_in_float32():

@@ -235,7 +235,7 @@ NET = B.DenseNet(8, 2)
         (lambda f: f(KEY, NET, 0.1, draws=0), "draws"),
         (lambda f: f(KEY, NET, 0.1, target_se=0), "target_se"),
         (lambda f: f(KEY, NET, 0.1, chunk_size=0), "chunk_size"),
-        (lambda f: f(KEY, NET, 0.1, method="fast"), "'auto' or 'direct'"),
+        (lambda f: f(KEY, NET, 0.1, method="fast"), "one of 'auto', 'direct'"),
         (lambda f: f(KEY, NET, 0.1, n=8), "leave n out"),
         (lambda f: f(0, NET, 0.1), "jax.random.key"),
         (lambda f: f(jax.random.split(KEY), NET, 0.1), "one JAX key"),
