@@ -6,6 +6,7 @@ saved problem and a penalty. Each line of output is a JSON answer.
 
 import json
 import logging
+import math
 import signal
 import sys
 import warnings
@@ -21,6 +22,7 @@ from benchmarks.problems import Problem
 TIMING_SECONDS = 0.6
 # A variant this many times slower than the peer's best so far is given up.
 HOPELESS = 2.0
+R_START_SECONDS = 2
 
 
 def _expire(*_: object) -> None:
@@ -40,7 +42,8 @@ def time_peer(peer: Peer, problem: Problem, penalty: str, limit: float) -> dict[
             continue
         for tol in tolerances:
             # The extra seconds cover starting R and handing it the data.
-            signal.alarm(int(min(limit, HOPELESS * best.get("seconds", limit) + 3)))
+            extra = R_START_SECONDS * (peer.package == "glmnet")
+            signal.alarm(math.ceil(min(limit, HOPELESS * best.get("seconds", limit)) + extra))
             try:
                 coef, times = peer.run(problem, penalty, variant, tol, 0)
             except TimeoutError:
