@@ -216,7 +216,9 @@ def cross_validate(
     better = (status == int(Status.SEPARATED)) & (
         losses < losses[best] - 2 * np.nan_to_num(se[best])
     )
-    warn_of_failures(status, path.lams, separation=better.any() or not result.converged[best])
+    # The default search already holds the remedy, which is the lasso.
+    matters = better.any() and (penalty is not None or problem.relax)
+    warn_of_failures(status, path.lams, separation=matters or not result.converged[best])
     return result
 
 
