@@ -1,5 +1,8 @@
 """Settings for all tests, the examples in docstrings and docs included."""
 
+import gc
+import pathlib
+
 import jax
 import matplotlib
 import numpy as np
@@ -14,6 +17,15 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    """Drop compiled programs before they use up the 65,530 memory maps that Linux allows."""
+    maps = pathlib.Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
