@@ -31,7 +31,7 @@ from jaxrobust.boolean._sampler import (
     outcomes,
     power_of_two,
 )
-from jaxrobust.boolean._words import random_words
+from jaxrobust.boolean._words import random_words, stored_words
 
 # Up to this width, the transitions at ρ = 0 are a table, of at most 17 MB.
 _WIDEST_TABLE = 4096
@@ -131,7 +131,7 @@ class Chain(Sampler):
     def _words(self, key: Array, levels: int, stream: Array | int = 0) -> list[Array]:
         """Give random words that all levels share, which leaves each level's law as it is."""
         shape = levels, self.draws
-        return [jnp.broadcast_to(w, shape) for w in random_words(key, (1, self.draws), stream)]
+        return [jnp.broadcast_to(w, shape) for w in stored_words(key, (1, self.draws), stream)]
 
     def _first_distance(self, key: Array) -> Array:
         if isinstance(self.start, _Laws):
@@ -162,9 +162,10 @@ class Chain(Sampler):
             common_key, own_key = jax.random.split(jax.random.fold_in(key, layer))
             law = computed_once(pair_law(*self._neuron_chances(common_key, distance)))
             return tuple(self.head.sample_outputs(own_key, self.n, law))  # type: ignore[return-value]
-        coin = self._words(key, len(distance), layer)[0]
+        coin = computed_once(random_words(key, (1, self.draws), layer)[0])
         clean = jnp.where(coin & 1, jnp.int8(-1), jnp.int8(1))
-        return clean, jnp.where(coin >> 1 < self.flip_below[distance], -clean, clean)
+        flips = coin >> 1 < look_up(self.flip_below[None], 0, distance)
+        return clean, jnp.where(flips, -clean, clean)
 
     def count(self, key: Array, block: Block) -> Array:
         noise_key, layer_key, head_key = jax.random.split(block.key(key), 3)

@@ -88,7 +88,7 @@ class Independent(Masks):
 
         def finely(level: Array | int) -> Array:
             def add_byte(index: Array, mask: Array) -> Array:
-                return mask << 8 | fine.sample(level, *random_words(key, shape, index + 1))
+                return mask << 8 | fine.sample(level, *stored_words(key, shape, index + 1))
 
             return lax.fori_loop(0, WORD // 8, add_byte, jnp.zeros(shape, jnp.uint32))
 
