@@ -59,11 +59,16 @@ def as_matrix(X: Any, fitted: Columns | None = None) -> tuple[np.ndarray, Column
         X = X.to_frame()
     if hasattr(X, "columns"):
         return _from_frame(X, fitted)
-    if hasattr(X, "toarray"):
-        require_room(X.shape, "X is sparse, and is made dense")
-        X = X.toarray()
-    matrix = as_numbers("X", X)
+    matrix = as_numbers("X", as_dense("X", X))
     return matrix[:, None] if matrix.ndim == 1 else matrix, None
+
+
+def as_dense(name: str, values: Any) -> Any:
+    """Give a sparse matrix as an array, and anything else as it is."""
+    if not hasattr(values, "toarray"):
+        return values
+    require_room(values.shape, f"{name} is sparse, and is made dense")
+    return values.toarray()
 
 
 def _is_row(X: Any, labels: tuple[Hashable, ...]) -> bool:

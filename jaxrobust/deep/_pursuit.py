@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxrobust._checks import as_count, require_finite
 from jaxrobust._precision import matmul
+from jaxrobust._tables import as_dense
 from jaxrobust.losses._arguments import as_floats
 
 # A signal is done once no atom's share of it is above so many roundings, or once the chosen atoms
@@ -93,8 +94,8 @@ def matching_pursuit(signals: Any, dictionary: Any, k: int) -> Array:
     >>> print(matching_pursuit([3.0, 0.1, -2.0], jnp.eye(3), k=2))
     [ 3.  0. -2.]
     """
-    signals = as_floats(signals)
-    dictionary = jnp.asarray(dictionary, signals.dtype)
+    signals = as_floats(as_dense("signals", signals))
+    dictionary = jnp.asarray(as_dense("dictionary", dictionary), signals.dtype)
     if dictionary.ndim != 2 or not dictionary.size or signals.shape[-1:] != dictionary.shape[1:]:
         raise ValueError(
             f"signals must be [..., d] and dictionary [atoms, d], but their shapes are "

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from scipy import ndimage
+from scipy import ndimage, sparse
 from sklearn.linear_model import orthogonal_mp
 
 from jaxrobust import deep
@@ -171,6 +171,13 @@ def test_matching_pursuit_is_sound_on_nearly_dependent_atoms(width):
     )
     ours, peer = (np.square(np.asarray(one, float) @ atoms - walks).sum() for one in codes)
     assert ours < 1.1 * peer
+
+
+def test_matching_pursuit_takes_sparse_matrices():
+    signals, atoms = sparse.csr_array([[3.0, 0.1, -2.0]]), sparse.csc_matrix(2 * np.eye(3))
+    close(deep.matching_pursuit(signals, atoms, 2), [[1.5, 0, -1]], atol=1e-6)
+    with pytest.raises(ValueError, match=r"signals is sparse.*past the limit"):
+        deep.matching_pursuit(sparse.coo_array((10**9, 3)), atoms, 2)
 
 
 def test_matching_pursuit_refuses_bad_input():
