@@ -1,7 +1,9 @@
 """`fit_linear`: penalised logistic regression with ROW."""
 
 import dataclasses
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +20,7 @@ from jaxrobust.linear import Path, Status
 from jaxrobust.linear._fit import warn_of_failures
 from jaxrobust.linear._jobs import Jobs
 from jaxrobust.linear._path import predictors
-from jaxrobust.linear._problem import Problem, classifier_family, read_problem
+from jaxrobust.linear._problem import classifier_family, read_problem
 from jaxrobust.linear._sample import Sample
 from jaxrobust.losses import row_weights
 from jaxrobust.noisy._alpha import cancelling_alpha
@@ -120,7 +122,7 @@ def fit_linear(
     jobs = Jobs(problem, "fit_linear")
     with jobs.scope(), one_blas_thread(), Progress("fit_linear") as progress:
         if lam is None or alpha is None:
-            search = _Search(problem, jobs.default_lams()[0][::_STRIDE], mass, seed, progress)
+            search = _Search(jobs, mass, seed, progress)
             choice = search.best(alpha or 1.0)
         if problem.lams is not None:
             alpha = alpha or choice.cancelling()
@@ -176,11 +178,11 @@ class _Choice(NamedTuple):
 class _Search:
     """Cross-validation down a grid of strengths, with all folds in step."""
 
-    def __init__(
-        self, problem: Problem, lams: np.ndarray, mass: np.ndarray, seed: int, progress: Progress
-    ) -> None:
-        self.problem = problem = dataclasses.replace(problem, tol=max(problem.tol, _SEARCH_TOL))
-        self.lams, self.mass, self.progress = lams, mass, progress
+    def __init__(self, jobs: Jobs, mass: np.ndarray, seed: int, progress: Progress) -> None:
+        tol = max(jobs.problem.tol, _SEARCH_TOL)
+        self.problem = problem = dataclasses.replace(jobs.problem, tol=tol)
+        self.lams, self.scope = jobs.default_lams()[0][::_STRIDE], jobs.scope
+        self.mass, self.progress = mass, progress
         if np.bincount(problem.strata).min() < 2:
             raise ValueError("A class has one row, too few to cross-validate. Pass lam and alpha.")
         self.folds = deal(problem.strata, _FOLDS, generator(seed, 0))
@@ -194,15 +196,20 @@ class _Search:
             eta = predictors(*sample.design.restore(rung.coef), X, None)
             yield class_logits(eta.T)
 
+    def _advance(self, path: Iterator[np.ndarray]) -> np.ndarray:
+        with self.scope():
+            return next(path)
+
     def best(self, alpha: float) -> _Choice:
         """Go down the grid until the held-out likelihood stops rising."""
         order = np.argsort(self.folds, kind="stable")
         labels, weights = self.problem.strata[order], self.weights[order]
         paths = [self._held_out(fold, alpha) for fold in range(len(self.samples))]
         found: list[_Choice] = []
-        for lam, *parts in zip(self.lams, *paths, strict=True):
+        for lam in self.lams:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                logits = np.concatenate(list(pool.map(self._advance, paths)))
             self.progress.report(0, len(found) / len(self.lams))
-            logits = np.concatenate(parts)
             found.append(_Choice(lam, alpha, logits, weights, fit_noise(logits, labels, weights)))
             best = max(found, key=lambda one: one.noise.evidence)
             if all(one.noise.evidence < best.noise.evidence - _SLACK for one in found[-_PATIENCE:]):

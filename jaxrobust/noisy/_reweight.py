@@ -76,21 +76,23 @@ def _round(
 
 @jax.jit
 def _begin(
-    loss: RowLoss, model: Model, penalty: Penalty, lams: Array | None
-) -> tuple[Task, Memory | None]:
+    loss: RowLoss, model: Model, penalty: Penalty, lams: Array | None, weighting: Weighting
+) -> tuple[Task, _Round]:
     """Set up a path. At its null fit all rows of a class have one loss, and so weight 1."""
     task, origin = set_up(loss, model, penalty, lams)
-    return task, remember(loss.on(None), origin.null.coef)
+    memory = remember(loss.on(None), origin.null.coef)
+    return task, _round(loss, weighting, model.null_coef, memory, jnp.int32(0))
 
 
 @jax.jit
 def _advance(
-    loss: RowLoss, task: Task, weighting: Weighting, rung: Array, coef: Array, memory: Memory
-) -> tuple[Points, Memory | None, Array, Array]:
+    loss: RowLoss, task: Task, weighting: Weighting, rung: Array, start: _Round
+) -> tuple[Points, _Round, Array]:
     """Take weightings until the point is certified, or for one call's worth.
 
     Also tell whether the strength was asked for, or is only on the way. Past the ladder it is 0.
     """
+    coef = start.point.coef
     (lam,), (slot,) = task.ladder.at(rung.astype(jnp.int32)[None])
     lam = jnp.where(rung < task.ladder.length, lam, 0)
 
@@ -115,10 +117,10 @@ def _advance(
     def unsettled(state: _Round) -> Array:
         return (worst(state.point) > 1) & (state.rounds < _ROUNDS)
 
-    last = lax.while_loop(unsettled, advance, _round(loss, weighting, coef, memory, jnp.int32(0)))
+    last = lax.while_loop(unsettled, advance, start._replace(rounds=jnp.int32(0)))
     residual = task.goal(lam, last.point.coef).violations(last.point).max()
     points = Points(last.point.coef, residual, worst(last.point) <= 1)
-    return points, last.memory, slot < len(task.ladder.lams), last.value
+    return points, last, slot < len(task.ladder.lams)
 
 
 def follow(sample: Sample, lams: np.ndarray, alpha: float, mass: np.ndarray) -> Iterator[Rung]:
@@ -126,13 +128,12 @@ def follow(sample: Sample, lams: np.ndarray, alpha: float, mass: np.ndarray) -> 
     sample.keep_on_device()
     penalty, weighting = sample.problem.penalty, Weighting(np.float64(alpha), mass)
     loss, model = sample.loss, sample.model_for(penalty)
-    task, memory = _begin(loss, model, penalty, as_ladder(lams)[0])
-    coef, length = jnp.asarray(model.null_coef), int(task.ladder.length)
+    task, state = _begin(loss, model, penalty, as_ladder(lams)[0], weighting)
+    length = int(task.ladder.length)
     for rung in range(length + (lams[-1] == 0)):
         for _ in range(_CALLS):
-            points, memory, asked, value = _advance(loss, task, weighting, rung, coef, memory)
-            coef = points.coef
+            points, state, asked = _advance(loss, task, weighting, rung, state)
             if points.converged:
                 break
         if asked or rung == length:
-            yield Rung(*jax.device_get((*points, value)))
+            yield Rung(*jax.device_get((*points, state.value)))
