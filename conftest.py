@@ -45,18 +45,24 @@ def pytest_configure(config):
     jax.config.update("jax_disable_most_optimizations", True)
     # The workers fill the cores, so splitting a program among threads only adds work.
     flags = [os.environ.get("XLA_FLAGS", ""), "--xla_cpu_parallel_codegen_split_count=1"]
+    flags.append("--xla_backend_optimization_level=1")  # For tests that are marked `optimized`.
     if jax.__version_info__ < (0, 11):  # The older code generator, which is quicker, then goes.
         flags.append("--xla_cpu_use_fusion_emitters=false")
     os.environ["XLA_FLAGS"] = " ".join(flags)
 
 
 @pytest.fixture(autouse=True)
-def optimized_where_marked(request, monkeypatch):
-    before = jax.config.read("jax_disable_most_optimizations")
-    if request.node.get_closest_marker("optimized"):
+def optimize(request, monkeypatch):
+    """A function that has the rest of a test optimised. A marked test starts with it."""
+
+    def turn_on():
         monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
         jax.config.update("jax_disable_most_optimizations", False)
-    yield
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    if request.node.get_closest_marker("optimized"):
+        turn_on()
+    yield turn_on
     jax.config.update("jax_disable_most_optimizations", before)
 
 

@@ -71,6 +71,7 @@ def test_progress_stops_its_workers_once_the_caller_has_left(monkeypatch):
         progress.report(1, 0.5)
 
 
+@pytest.mark.optimized
 def test_the_tour(tmp_path):
     output = python("-X", "utf8", "-m", "jaxrobust", "--figure", tmp_path / "tour.png")
     assert "500 converged" in output

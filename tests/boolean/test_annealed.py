@@ -39,11 +39,12 @@ def assert_agrees(found, covariance, flip):
     ],
     ids=repr,
 )
-def test_the_chain_direct_simulation_and_the_exact_law_agree(net):
-    truth = B.exact(net, EDGES)
-    for method, name in ("auto", "chain"), ("direct", "direct"):
-        found = B.annealed(KEY, net, EDGES, method=method)
-        assert found.method == name
+def test_the_chain_direct_simulation_and_the_exact_law_agree(net, optimize):
+    truth, chain = B.exact(net, EDGES), B.annealed(KEY, net, EDGES)
+    optimize()
+    direct = B.annealed(KEY, net, EDGES, method="direct")
+    assert (chain.method, direct.method) == ("chain", "direct")
+    for found in chain, direct:
         assert_agrees(found, truth.covariance, truth.flip_probability)
         assert found.flip_probability[0] == 0
         assert_allclose(found.unflipped, truth.unflipped, atol=0.02)
@@ -58,6 +59,7 @@ def test_grids_with_tables_and_without(noise, monkeypatch):
     assert_agrees(found, truth.covariance, truth.flip_probability)
 
 
+@pytest.mark.optimized
 def test_a_list_of_models_and_of_sizes():
     models = [B.DenseNet(n, n // 4) for n in (8, 20)]
     found = B.annealed(KEY, models, lambda n: n**-0.5, method="direct", draws=20_000)
@@ -157,7 +159,7 @@ def test_draws_past_two_to_the_32_are_new_ones():
     [
         (B.DenseNet(16, 3), "auto"),
         (B.DenseNet(16, 3, rho=0.5), "auto"),
-        (B.DenseNet(16, 3), "direct"),
+        pytest.param(B.DenseNet(16, 3), "direct", marks=pytest.mark.optimized),
         (B.ConvNet(3, stride=2), "auto"),
     ],
     ids=str,

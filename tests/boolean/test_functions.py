@@ -55,7 +55,8 @@ def test_the_law_on_biased_pairs_agrees_with_enumeration(function, n, oracle, x6
     law, rows = np.array([[0.5, 0.05], [0.15, 0.3]]), (cube(n) < 0).astype(int)
     outputs = np.stack([oracle(cube(n)) == sign for sign in (1, -1)])
     expected = outputs @ law[rows[:, None], rows[None]].prod(-1) @ outputs.T
-    assert_allclose(function.known(n).output_law(n, jnp.array(law)), expected, atol=1e-13)
+    output_law = jax.jit(function.known(n).output_law, static_argnums=0)
+    assert_allclose(output_law(n, law), expected, atol=1e-13)
     draws = 40_000
     laws = jnp.broadcast_to(law, (draws, 2, 2))
     first, second = np.asarray(jax.jit(lambda k: function.sample_outputs(k, n, laws))(KEY)) < 0

@@ -64,20 +64,21 @@ CONVOLUTIONS = [
 
 @pytest.mark.parametrize("net", CONVOLUTIONS, ids=repr)
 def test_convolutions_plain_and_packed(net):
-    x, weights = random_bits(64, net.n), jax.vmap(net.draw)(jax.random.split(KEY, 64))
+    x = random_bits(64, net.n)
+    weights = np.asarray(jax.jit(jax.vmap(net.draw))(jax.random.split(KEY, 64)))
     expected = np.array([convolve(x, w, net.stride, net.width is not None) for w in weights])
     assert net.width or expected.shape[2] == 1
     expected = np.asarray(net.head(expected)) if net.width else expected[..., 0]
-    assert_array_equal(jax.vmap(net.apply, (0, None))(weights, x), expected)
+    assert_array_equal(jax.jit(jax.vmap(net.apply, (0, None)))(weights, x), expected)
     if _packed.can_pack(net):
 
         @jax.jit
-        def packed(weights, words):
+        def packed(weights, minus):
             tables = _packed.tables_of(net, weights, 2 // len(weights))
-            return _packed.packed_outputs(net, tables, words)
+            return _packed.packed_outputs(net, tables, pack(minus))
 
-        assert_array_equal(packed(weights, pack(jnp.array(x.T < 0))), expected.diagonal())
-        assert_array_equal(packed(weights[:1], pack(jnp.array(x.T < 0))), expected[0])
+        assert_array_equal(packed(weights, x.T < 0), expected.diagonal())
+        assert_array_equal(packed(weights[:1], x.T < 0), expected[0])
 
 
 def test_all_ones_with_the_stride_of_the_filter_is_iterated_majority():

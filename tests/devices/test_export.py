@@ -26,11 +26,10 @@ DROPPING, EWL = deep.MLP(3, (4,), dropout=0.5), P.EWL(gamma=2.0)
 
 
 def lowered(function, *arguments, **options):
-    """Give the text of a jitted function's program for each platform."""
-    exports = (jax.export.export(function, platforms=[name]) for name in PLATFORMS)
-    texts = [export(*arguments, **options).mlir_module() for export in exports]
-    assert not any(re.search(r"custom_call @\w*(callback|lapack)|stablehlo.send", t) for t in texts)
-    return texts
+    """Give the text of a jitted function's program, which holds both platforms' code."""
+    text = jax.export.export(function, platforms=PLATFORMS)(*arguments, **options).mlir_module()
+    assert not re.search(r"custom_call @\w*(callback|lapack)|stablehlo.send", text)
+    return text
 
 
 def step(optimizer):
@@ -144,7 +143,7 @@ def test_no_kernel_is_left_out():
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_kernel_lowers_without_float64(name):
     function, *arguments = KERNELS[name]
-    assert not any("f64>" in text for text in lowered(jax.jit(function), *arguments))
+    assert "f64>" not in lowered(jax.jit(function), *arguments)
 
 
 class Lowered(Exception):
@@ -153,7 +152,7 @@ class Lowered(Exception):
 
 @pytest.fixture
 def program_of(monkeypatch):
-    """Gives the lowered forms of the first call that an accelerator's route makes to a program."""
+    """Gives the lowered form of the first call that an accelerator's route makes to a program."""
     monkeypatch.setattr(_platform, "on_cpu", lambda array=None: False)
     monkeypatch.setattr(_jobs, "_ACCELERATOR_ENTRIES", 0)
 
@@ -161,12 +160,12 @@ def program_of(monkeypatch):
         real = getattr(module, name)
 
         def lower(*arguments, **options):
-            raise Lowered(*lowered(real, *arguments, **options))
+            raise Lowered(lowered(real, *arguments, **options))
 
         monkeypatch.setattr(module, name, lower)
         with pytest.raises(Lowered) as caught:
             call()
-        return caught.value.args
+        return caught.value.args[0]
 
     return catch
 
@@ -188,9 +187,9 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_sampler_lowers(name, program_of):
-    texts = program_of(_runner, "count_blocks", PROGRAMS[name])
+    text = program_of(_runner, "count_blocks", PROGRAMS[name])
     # The one that needs float64 runs on a TPU's host.
-    assert any("f64>" in text for text in texts) == (name == "binomial chain")
+    assert ("f64>" in text) == (name == "binomial chain")
 
 
 @pytest.mark.parametrize(
@@ -203,7 +202,7 @@ def test_a_sampler_lowers(name, program_of):
     ],
 )
 def test_the_other_programs_lower(module, name, call, program_of):
-    assert len(program_of(module, name, call)) == len(PLATFORMS)
+    assert "func.func public @main" in program_of(module, name, call)
 
 
 def assert_full_precision(text):
@@ -215,9 +214,9 @@ def assert_full_precision(text):
 @pytest.mark.parametrize("float64", [True, False])
 def test_a_batch_of_paths_lowers_at_full_precision(float64, program_of, monkeypatch):
     monkeypatch.setattr(_platform, "has_float64", lambda: float64)
-    for text in program_of(_engine, "_run_abreast", lambda: linear.cross_validate(X, Y, folds=2)):
-        assert_full_precision(text)
-        assert ("f64>" in text) == float64
+    text = program_of(_engine, "_run_abreast", lambda: linear.cross_validate(X, Y, folds=2))
+    assert_full_precision(text)
+    assert ("f64>" in text) == float64
 
 
 @pytest.mark.parametrize(("family", "rows"), [("gaussian", 80), ("gaussian", 9), ("poisson", 80)])
@@ -230,7 +229,7 @@ def test_the_certificates_products_ask_for_full_precision(family, rows):
         task = _task.set_up(loss, model, EWL, None)[0]
         return _task.check(loss, task, task.ladder.lams, coef)
 
-    for text in lowered(certify, whole.loss, whole.model, np.ones((100, len(whole.model.used)))):
-        assert_full_precision(text)
+    coef = np.ones((100, len(whole.model.used)))
+    assert_full_precision(lowered(certify, whole.loss, whole.model, coef))
     with pytest.raises(AssertionError):
-        assert_full_precision(lowered(jax.jit(jnp.matmul), X, X.T)[0])
+        assert_full_precision(lowered(jax.jit(jnp.matmul), X, X.T))

@@ -1,6 +1,7 @@
 """ROWClassifier."""
 
 import numpy as np
+import pytest
 from scipy.special import expit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -8,6 +9,7 @@ from jaxrobust.estimators import ROWClassifier
 
 
 @parametrize_with_checks([ROWClassifier("linear", 1.0, cv=2)])
+@pytest.mark.optimized
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -16,6 +16,7 @@ from jaxrobust.noisy import audit
 from jaxrobust.noisy._noise_model import fit_noise
 
 KEY = jax.random.key(0)
+pytestmark = pytest.mark.optimized
 
 
 def blobs(n, matrix, shares=None, distance=4.0, seed=0):
@@ -96,7 +97,6 @@ def test_scores_and_probabilities_are_calibrated():
     assert np.abs(report.score - chances).mean() < 0.025
 
 
-@pytest.mark.optimized
 def test_it_takes_a_network_for_a_curved_boundary_and_else_not():
     X, true = make_moons(1000, noise=0.15, random_state=0)
     given = noisy.flip_labels(KEY, true, noisy.symmetric_noise(0.2, 2))

@@ -1,12 +1,9 @@
 """Runs that are stopped, and go on."""
 
 import errno
-import os
-import pathlib
+import multiprocessing
 import resource
 import signal
-import subprocess
-import sys
 import time
 from unittest import mock
 
@@ -44,18 +41,19 @@ def assert_identical(found, expected):
 @pytest.mark.optimized
 def test_a_killed_run_ends_as_an_unbroken_one_does(name, tmp_path):
     folder, rng = tmp_path / "run", np.random.default_rng(0)
-    environment = os.environ | {"PYTHONPATH": str(pathlib.Path(__file__).parents[2])}
-    environment["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path / "cache")
-    environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["jaxrobust.boolean", "jaxrobust.noisy"])
     for fatal_write in 0, 3, 0:
-        before, command = stored(folder), [sys.executable, victim.__file__, name, folder]
-        with subprocess.Popen([*command, str(fatal_write)], env=environment) as process:
-            if not fatal_write:
-                while stored(folder) == before and process.poll() is None:
-                    time.sleep(0.002)
-                time.sleep(rng.uniform(0, 0.05))
-                process.kill()
-        assert process.returncode == -signal.SIGKILL
+        before = stored(folder)
+        process = context.Process(target=victim.main, args=(name, folder, fatal_write))
+        process.start()
+        if not fatal_write:
+            while stored(folder) == before and process.is_alive():
+                time.sleep(0.002)
+            time.sleep(rng.uniform(0, 0.05))
+            process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
         assert stored(folder) > before
         assert list(folder.glob("*.partial")) or not fatal_write
     last = stored(folder)[-1]

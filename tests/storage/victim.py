@@ -3,7 +3,6 @@
 import itertools
 import os
 import signal
-import sys
 
 import jax
 import numpy as np
@@ -15,6 +14,7 @@ from jaxrobust import deep, noisy
 
 X = np.random.default_rng(0).normal(size=(400, 5))
 Y = (X[:, 0] > 0) * 1 + (X[:, 1] > 1)
+ADAM = optax.adam(1e-3)
 
 
 def run(name, checkpoint=None):
@@ -25,7 +25,7 @@ def run(name, checkpoint=None):
         return B.quenched(key, net, 0.1, 4000, 512, checkpoint=checkpoint)
     model = deep.MLP(3, hidden=(8,), dropout=0.1, batch_norm=True)
     options = {"plugins": [noisy.ROW(), deep.Mixup()], "validation": 0.2, "patience": 50}
-    options |= {"optimizer": optax.adam(1e-3), "batch_size": 1, "epochs": 60}
+    options |= {"optimizer": ADAM, "batch_size": 1, "epochs": 60}
     return deep.fit(model, X, Y, **options, checkpoint=checkpoint)
 
 
@@ -40,8 +40,9 @@ def die_in_write(count):
     os.fsync = fsync
 
 
-if __name__ == "__main__":
-    name, folder, count = sys.argv[1:]
-    if int(count):
-        die_in_write(int(count))
+def main(name, folder, count):
+    jax.config.update("jax_compilation_cache_dir", str(folder.with_name("cache")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if count:
+        die_in_write(count)
     run(name, jrb.Checkpoint(folder, seconds=0))
