@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
@@ -31,10 +32,16 @@ def count_blocks(
     """Count the outcomes of each block, given as a row of the fields of `Block`."""
 
     def count_all(sampler: Sampler, key: Array, blocks: Array) -> Array:
-        def count(fields: Array) -> Array:
-            return sampler.count(key, Block(*fields))
+        @jax.jit
+        def count(block: Block) -> Array:
+            return sampler.count(key, block)
 
-        return jax.vmap(count)(blocks) if side_by_side else lax.map(count, blocks)
+        def unless_empty(block: Block) -> Array:
+            zeros = jnp.zeros_like(count.eval_shape(block))
+            return lax.cond(block.first < block.stop, count, lambda _: zeros, block)
+
+        each = Block(*blocks.T)
+        return jax.vmap(count)(each) if side_by_side else lax.map(unless_empty, each)
 
     return spread(count_all, mesh, (None, None, 0))(sampler, key, blocks)
 
