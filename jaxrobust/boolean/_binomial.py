@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 import scipy.stats
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -29,14 +28,6 @@ def binomial_pmf(n: int, p: np.ndarray) -> np.ndarray:
     pmf = np.zeros(counts.shape)
     pmf[near] = scipy.stats.binom.pmf(counts[near], n, p[near])
     return pmf
-
-
-def traced_pmf(trials: int | np.ndarray, wins: np.ndarray, win: Array, loss: Array) -> Array:
-    """Give binomial probabilities for concrete counts and traced chances; 0 out of range."""
-    losses, log_gamma = trials - wins, scipy.special.gammaln
-    log_ways = log_gamma(trials + 1) - log_gamma(wins + 1) - log_gamma(losses + 1)
-    log_win, log_loss = (jnp.log(jnp.maximum(chance, _TINY)) for chance in (win, loss))
-    return jnp.exp(log_ways + 1.0 * wins * log_win + np.maximum(losses, 0.0) * log_loss)
 
 
 def sample_binomial(key: Array, trials: ArrayLike, p: Array) -> Array:

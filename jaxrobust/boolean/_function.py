@@ -140,7 +140,10 @@ class BooleanFunction(Node):
         return 32.0 * 2.0 ** min(n, 100)
 
     def sample_cost(self, n: int) -> int:
-        """Give the number of values that `sample_outputs` holds for one pair law."""
+        """Bound the values that `sample_outputs` holds for one pair law.
+
+        It sizes the blocks, so a change would give a stored run other draws.
+        """
         return n
 
     def sample_outputs(self, key: Array, n: int, law: Array) -> Array:

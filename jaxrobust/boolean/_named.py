@@ -1,6 +1,7 @@
 """The classical Boolean functions of the thesis's section 2.4, and tribes."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jax.typing import ArrayLike
 from jaxrobust._checks import as_count, is_traced, require
 from jaxrobust._pytree import static
 from jaxrobust.boolean._arguments import MAX_WIDTH
-from jaxrobust.boolean._binomial import sample_binomial, traced_pmf
+from jaxrobust.boolean._binomial import sample_binomial
 from jaxrobust.boolean._function import (
     BooleanFunction,
     ClosedForm,
@@ -121,10 +122,10 @@ class Majority(Known):
         return idle * np.append(0, flip) + (1 - idle) * np.append(flip, 1)
 
     def law_cost(self, n: int) -> float:
-        return 8.0 * n**2
+        return 100.0 + n**2
 
     def output_law(self, n: int, law: Array) -> Array:
-        return jnp.vectorize(lambda one: _majority_law(n, one), signature="(2,2)->(2,2)")(law)
+        return _majority_law((n - 1) // 2, law)  # An even n has the law of one input fewer.
 
     def sample_cost(self, n: int) -> int:
         return 64
@@ -150,31 +151,42 @@ def _tie_probability(n: Any) -> np.ndarray:
     return np.where(n % 2, 0, 1 / (np.sqrt(np.pi) * scipy.special.poch(n / 2 + 0.5, 0.5)))
 
 
-def _majority_law(n: int, law: Array) -> Array:
-    """Sum over how many of the other n - 1 inputs are -1 in the first copy, and in both."""
-    minus, both = np.ogrid[:n, :n]
+def _majority_law(m: int, law: Array) -> Array:
+    """Give the output's pair law on 2m + 1 inputs, as integrals of the chance of a tie among 2m.
 
-    def given(bit: int, trials: np.ndarray) -> Array:
-        """Give the law of the second copy's minuses among the first copy's ``bit``."""
-        total = law[bit].sum()
-        plus_share, minus_share = jnp.where(total > 0, law[bit] / total, 0.5)
-        return traced_pmf(trials, both, minus_share, plus_share)
+    By Russo's formula a tie is the slope of the threshold curve. In the same way, a tie in both
+    copies is the slope of their agreement as the pairs' covariance rises (compare Plackett, 1954).
+    That ends where one kind of differing pair is gone, so that one copy's inputs bound the other's.
+    Both integrands are polynomials of degree 2m, for which Gauss's rule is exact.
+    """
+    nodes, weights = (
+        part.reshape(-1, *[1] * (law.ndim - 2)).astype(law.dtype)
+        for part in scipy.special.roots_sh_legendre(m + 1)
+    )
+    weights *= (2 * m + 1) * _tie_probability(2 * m)
+    a, b, c, d = (law[None, ..., row, column] for row, column in np.ndindex(2, 2))
 
-    counts = np.arange(n)
-    first = traced_pmf(n - 1, counts, law[1].sum(), law[0].sum())
-    kept, gained = given(1, minus), given(0, n - 1 - minus)
-    nothing = jnp.zeros_like(gained[:, :1])
-    below = jnp.hstack([nothing, lax.cumsum(gained, 1)])
-    reached = jnp.hstack([lax.cumsum(gained, 1, reverse=True), nothing])
-    # The output is -1 from this many other minuses, when the first input is +1 and when it is -1.
-    needed = n // 2 + 1, (n - 1) // 2
-    outcome = jnp.zeros_like(law)
-    for lead, lead_copy in np.ndindex(2, 2):
-        missing = np.clip(needed[lead_copy] - np.arange(n), 0, n)
-        second = jnp.stack([(kept * tail[:, missing]).sum(1) for tail in (below, reached)], axis=1)
-        sides = jnp.stack([counts < needed[lead], counts >= needed[lead]])
-        outcome += law[lead, lead_copy] * (jnp.where(sides, first[None], 0) @ second)
-    return outcome
+    def integral(end: Array, tie: Callable[[Array], Array]) -> Array:
+        return (end * weights * tie(end * nodes)).sum(0)
+
+    def tie_in_one(p: Array) -> Array:
+        return (4 * p * (1 - p)) ** m
+
+    def tie_in_both(shift: Array) -> Array:
+        """Sum ``C(m, k)² uᵏ vᵐ⁻ᵏ`` over k, by the recurrence of Legendre's polynomials."""
+        u, v = 4 * (a + shift) * (d + shift), 4 * (b - shift) * (c - shift)
+
+        def recur(pair: tuple[Array, Array], share: Array) -> tuple[tuple[Array, Array], None]:
+            last, this = pair
+            return (this, (1 + share) * (u + v) * this - share * (u - v) ** 2 * last), None
+
+        shares = jnp.asarray(np.arange(m) / np.arange(1, m + 1), law.dtype)
+        return lax.scan(recur, (0 * u, jnp.ones_like(u)), shares, unroll=4)[0][1]
+
+    first, second = integral(a + b, tie_in_one), integral(a + c, tie_in_one)
+    return pair_law(
+        first, second, abs(first - second) + 2 * integral(jnp.minimum(b, c), tie_in_both)
+    )
 
 
 def _digit_bits(n: int) -> int:

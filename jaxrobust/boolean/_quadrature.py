@@ -20,6 +20,7 @@ from jax import Array, lax
 from jaxrobust import _platform
 from jaxrobust.boolean._binomial import binomial_pmf
 from jaxrobust.boolean._function import BooleanFunction, Known, differ_probability, pair_law
+from jaxrobust.boolean._fusion import computed_once
 from jaxrobust.boolean._layer import neuron_chances
 from jaxrobust.boolean._sampler import power_of_two
 
@@ -80,7 +81,8 @@ def _strip_sums(
     sector = jnp.where(beyond, np.pi / 2 - turn, turn)
     angle = jnp.where(beyond, turn, 0) + sector * jax.nn.sigmoid(angular)
     radius, weight = jnp.sqrt(2 * jax.nn.softplus(radial)), radial_weight * angular_weight * sector
-    law = pair_law(*neuron_chances(share, rho, radius * jnp.cos(angle), radius * jnp.sin(angle)))
+    weight, *common = computed_once((weight, radius * jnp.cos(angle), radius * jnp.sin(angle)))
+    law = pair_law(*neuron_chances(share, rho, *common))
 
     def head_values(law: Array) -> Array:
         laws = law[None] if head.odd else jnp.stack([law, law[::-1, ::-1]])

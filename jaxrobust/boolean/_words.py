@@ -34,7 +34,7 @@ def random_words(key: Array, shape: tuple[int, ...], stream: ArrayLike = 0) -> t
 
 
 def stored_words(key: Array, shape: tuple[int, ...], stream: ArrayLike = 0) -> tuple[Array, Array]:
-    """Give the same words, for several readers.
+    """Give the same words, for several readers, or for a table's, whose loop may be scalar.
 
     A CPU's loop has one output, so it would run the cipher once for each array. As the halves of a
     complex number, they are one output.

@@ -81,7 +81,7 @@ def _begin(
     """Set up a path. At its null fit all rows of a class have one loss, and so weight 1."""
     task, origin = set_up(loss, model, penalty, lams)
     memory = remember(loss.on(None), origin.null.coef)
-    return task, _round(loss, weighting, model.null_coef, memory, jnp.int32(0))
+    return task, _round(loss, weighting, origin.null.coef, memory, jnp.int32(0))
 
 
 @jax.jit

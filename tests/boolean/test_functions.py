@@ -1,10 +1,13 @@
 """Boolean functions and their exact analysis, against enumeration."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.signal
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxrobust import boolean as B
@@ -62,6 +65,24 @@ def test_the_law_on_biased_pairs_agrees_with_enumeration(function, n, oracle, x6
     first, second = np.asarray(jax.jit(lambda k: function.sample_outputs(k, n, laws))(KEY)) < 0
     seen = np.bincount(2 * first + second, minlength=4).reshape(2, 2) / draws
     assert_within_errors(seen, np.sqrt(expected * (1 - expected) / draws), expected)
+
+
+@pytest.mark.parametrize("n", [64, 201])
+def test_a_wide_majoritys_law_agrees_with_counting_the_minuses_of_both_copies(n, x64):
+    laws = np.random.default_rng(n).dirichlet([9, 1, 1, 9], 4).reshape(-1, 2, 2)
+    laws = np.concatenate([laws, laws[:, ::-1], [[[0.5, 1e-18], [1e-18, 0.5]]]])
+    # The first input has three votes and the others two, so it decides a tie.
+    outputs = np.eye(2)[1 * (np.arange(2 * n + 2) > n)]
+    for law, found in zip(laws, B.Majority().output_law(n, jnp.array(laws)), strict=True):
+        others = reduce(scipy.signal.convolve2d, [law] * (n - 1))
+        votes = scipy.signal.convolve2d(*(spaced(*one) for one in [(others, 2), (law, 3)]))
+        expected = outputs.T @ votes @ outputs
+        assert_allclose(found, expected, atol=1e-12)
+    assert_allclose(found[0, 1], expected[0, 1], rtol=1e-11)
+
+
+def spaced(table, gap):
+    return np.kron(table, np.diag(np.arange(gap) == 0))[: 1 - gap, : 1 - gap]
 
 
 @pytest.mark.parametrize(
