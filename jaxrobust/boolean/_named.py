@@ -155,9 +155,9 @@ def _majority_law(m: int, law: Array) -> Array:
     """Give the output's pair law on 2m + 1 inputs, as integrals of the chance of a tie among 2m.
 
     By Russo's formula a tie is the slope of the threshold curve. In the same way, a tie in both
-    copies is the slope of their agreement as the pairs' covariance rises (compare Plackett, 1954).
-    That ends where one kind of differing pair is gone, so that one copy's inputs bound the other's.
-    Both integrands are polynomials of degree 2m, for which Gauss's rule is exact.
+    copies is the slope of their agreement as the pairs' covariance rises. That ends where one kind
+    of differing pair is gone, so that one copy's inputs bound the other's. Both integrands are
+    polynomials of degree 2m, for which Gauss's rule is exact.
     """
     nodes, weights = (
         part.reshape(-1, *[1] * (law.ndim - 2)).astype(law.dtype)
@@ -183,10 +183,9 @@ def _majority_law(m: int, law: Array) -> Array:
         shares = jnp.asarray(np.arange(m) / np.arange(1, m + 1), law.dtype)
         return lax.scan(recur, (0 * u, jnp.ones_like(u)), shares, unroll=4)[0][1]
 
-    first, second = integral(a + b, tie_in_one), integral(a + c, tie_in_one)
-    return pair_law(
-        first, second, abs(first - second) + 2 * integral(jnp.minimum(b, c), tie_in_both)
-    )
+    # As an integral of its own, the gap keeps its digits under the faintest noise.
+    first, gap = integral(a + b, tie_in_one), integral(c - b, lambda x: tie_in_one(a + b + x))
+    return pair_law(first, first + gap, abs(gap) + 2 * integral(jnp.minimum(b, c), tie_in_both))
 
 
 def _digit_bits(n: int) -> int:
